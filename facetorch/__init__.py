@@ -1,0 +1,23 @@
+"""GPU-batched 3D face recognition. Public names load on first use, so that importing the package is free."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Channel": "facetorch.methods.channel",
+    "Faces": "facetorch.face",
+    "FacetorchError": "facetorch.errors",
+    "Features": "facetorch.face",
+    "Scan": "facetorch.scan",
+    "match": "facetorch.matching",
+    "read_scan": "facetorch.io",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'facetorch' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,3 @@
+from facetorch.cli.main import main
+
+raise SystemExit(main())

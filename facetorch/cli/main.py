@@ -1,0 +1,46 @@
+"""The `facetorch` command. A subcommand's module loads only when it is named, so that help is instant."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from facetorch import __version__
+from facetorch.errors import FacetorchError
+
+# Each has a module of its name here, with `add_arguments(parser)` and `run(args) -> int`.
+COMMANDS = {
+    "evaluate": "from scans to recognition rates; -m sweeps settings",
+    "inspect": "contact sheets of the normalised faces, worst fits first",
+    "summarize": "one table and one picture of a sweep",
+    "compare": "paired differences between two runs",
+    "explain": "pictures of why two scans match or do not",
+    "export": "a run's scores in other tools' formats",
+    "score": "evaluate a score matrix made by another tool",
+    "cache": "show or clear the stage cache",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = list(sys.argv[1:] if argv is None else argv)
+    listing = "\n".join(f"  {name:<11}{summary}" for name, summary in COMMANDS.items())
+    parser = argparse.ArgumentParser(
+        prog="facetorch",
+        description="3D face recognition on PyTorch.",
+        epilog=f"commands:\n{listing}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"facetorch {__version__}")
+    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="see facetorch COMMAND --help")
+    name = parser.parse_args(argv[:1] or ["--help"]).command
+
+    command = import_module(f"facetorch.cli.{name}")
+    parser = argparse.ArgumentParser(prog=f"facetorch {name}", description=COMMANDS[name])
+    command.add_arguments(parser)
+    try:
+        return command.run(parser.parse_intermixed_args(argv[1:]))
+    except (FacetorchError, OSError) as error:
+        print(f"facetorch: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

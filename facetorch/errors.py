@@ -1,0 +1,9 @@
+"""Errors that a user can act on. The command line shows them as one line, without a traceback."""
+
+
+class FacetorchError(ValueError):
+    """Bad input or settings. The message names the file or key, and what to do."""
+
+
+class ScanError(FacetorchError):
+    """One scan cannot be used. A run lists it as failed and goes on."""

@@ -1,0 +1,89 @@
+"""The batched values that travel between stages: normalised faces and their features."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Self
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """A dataclass of tensors that share their first dimension."""
+
+    def tensors(self) -> dict[str, Tensor]:
+        return dict(vars(self))
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> Self:
+        return replace(self, **{name: function(value) for name, value in self.tensors().items()})
+
+    def to(self, device: torch.device | str) -> Self:
+        return self.map(lambda value: value.to(device))
+
+    def __getitem__(self, rows: slice | Tensor | list[int]) -> Self:
+        return self.map(lambda value: value[rows])
+
+    def __len__(self) -> int:
+        return len(next(iter(self.tensors().values())))
+
+    @property
+    def device(self) -> torch.device:
+        return next(iter(self.tensors().values())).device
+
+    @property
+    def nbytes(self) -> int:
+        return sum(value.nbytes for value in self.tensors().values())
+
+    @classmethod
+    def cat(cls, parts: Sequence[Self]) -> Self:
+        return cls(**{name: torch.cat([getattr(part, name) for part in parts]) for name in parts[0].tensors()})
+
+
+class Status(IntEnum):
+    """How a scan's normalisation ended."""
+
+    OK = 0
+    UNREAD = 1
+    NO_FACE = 2
+    AMBIGUOUS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Faces(Batch):
+    """Range images in mm with the nose tip at height 0 in pixel (H // 2, W // 2).
+
+    Columns run along +x and rows along -y. A failed scan keeps its place, with empty masks.
+    """
+
+    depth: Tensor  # [B, H, W] float32; finite everywhere, because the surface is extended past `mask`
+    mask: Tensor  # [B, H, W] bool: the face, with its holes filled
+    measured: Tensor  # [B, H, W] bool: the part of `mask` that the scanner saw
+    colors: Tensor  # [B, 3, H, W] uint8, extended like `depth`; 0 without texture
+    textured: Tensor  # [B] bool
+    pixel_mm: Tensor  # [B] float32, the same for all
+    pose: Tensor  # [B, 4, 4] float32: from the file's units and axes to the face's
+    nose: Tensor  # [B, 3] float32, in the file's units and axes
+    residual_mm: Tensor  # [B] float32: the misfit of the mean face; lower is more confident
+    view: Tensor  # [B] int64: which axes the file was taken to have
+    status: Tensor  # [B] int64, a `Status`
+    digest: Tensor  # [B] int64: `Scan.digest`
+
+    @property
+    def ok(self) -> Tensor:
+        return self.status == Status.OK
+
+    @property
+    def grey(self) -> Tensor:
+        """Luma in 0..1, [B, H, W]."""
+        red, green, blue = self.colors.float().unbind(1)
+        return (0.299 * red + 0.587 * green + 0.114 * blue) / 255
+
+
+@dataclass(frozen=True, eq=False)
+class Features(Batch):
+    """Up to K vectors a face. K depends on the settings alone; a face with no valid vector scores NaN."""
+
+    values: Tensor  # [B, K, D]
+    mask: Tensor  # [B, K] bool

@@ -1,0 +1,26 @@
+"""Writing files so that a crash or a full disk leaves the old content or the new, never a part."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+
+@contextmanager
+def replacing(path: Path, *, private: bool = False, durable: bool = False) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once written. `private`: owner only. `durable`: survives a power cut."""
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    mode = 0o600 if private else 0o666
+    try:
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            yield file
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        partial.unlink(missing_ok=True)
