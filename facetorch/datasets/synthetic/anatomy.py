@@ -1,0 +1,116 @@
+"""An average adult head from two tables: the horizontal sections of a smooth skull, and the features raised on it.
+
+Millimetres; +x right, +y up, +z out of the face; the nose tip is the origin.
+"""
+
+from functools import cache
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from facetorch.scan import Scan
+
+Array = NDArray[np.float32]
+
+# fmt: off
+SECTIONS = {
+    #                    y  front  half width  roundness (1 is an ellipse, less is squarer)
+    "under the chin":  (-86,  -70,   0, 1.00),
+    "jaw line":        (-82,  -34,  22, 1.00),
+    "chin":            (-70,  -23,  42, 1.00),
+    "lower lip":       (-52,  -23,  57, 0.90),
+    "mouth":           (-33,  -22,  65, 0.85),
+    "nose base":       (-14,  -23,  70, 0.75),
+    "cheekbones":      (  5,  -26,  74, 0.65),
+    "lower lids":      ( 24,  -30,  76, 0.60),
+    "upper lids":      ( 43,  -29,  77, 0.65),
+    "brows":           ( 63,  -25,  78, 0.75),
+    "forehead":        ( 87,  -32,  76, 0.85),
+    "hairline":        (114,  -49,  64, 0.90),
+    "top":             (136,  -84,  38, 1.00),
+    "crown":           (144, -125,   0, 1.00),
+}
+
+# Each feature is a bump centred on (x, y) and on its mirror image. It fades over `width` sideways and over `above` and
+# `below`; its outer end climbs by `slant`; it stands `rise` out from the skull; `edge` flattens its top and steepens its rim.
+FEATURES = {
+    #                    x     y  width  above  below  slant  rise  edge
+    "nose":           ( 0.0,  3.0, 17.0, 28.0, 15.0,  0.0, 11.0, 0.3),
+    "nose bridge":    ( 0.0, 18.0,  8.0, 22.0, 14.0,  0.0,  9.0, 0.0),
+    "nose tip":       ( 0.0,  0.0, 10.0, 12.0,  9.0,  0.0, 12.0, 0.6),
+    "nostril wing":   (13.0, -3.0,  7.0, 10.0,  6.0,  0.0,  8.0, 1.0),
+    "eye socket":     (24.0, 37.0, 15.0, 10.0, 14.0,  0.0, -7.0, 0.0),
+    "eye corner":     (48.0, 35.0,  9.0, 11.0, 10.0,  0.0, -4.0, 0.0),
+    "eyeball":        (31.0, 36.0, 11.0,  7.0,  8.0,  0.0,  5.0, 0.3),
+    "eye opening":    (32.0, 35.0, 11.0,  3.5,  3.5,  0.0, -1.5, 1.0),
+    "brow":           (28.0, 52.0, 22.0, 12.0,  8.0,  0.0,  3.0, 0.0),
+    "cheekbone":      (48.0, 10.0, 18.0, 15.0, 20.0,  0.0,  2.0, 0.0),
+    "cheek":          (30.0, -8.0, 14.0, 18.0, 18.0,  0.0,  2.0, 0.0),
+    "smile line":     (21.0, -9.0,  5.0, 10.0, 12.0,  0.0, -1.5, 0.0),
+    "muzzle":         ( 0.0,-28.0, 22.0, 18.0, 18.0,  0.0,  5.0, 0.0),
+    "philtrum":       ( 0.0,-21.0,  3.5,  6.0,  6.0,  0.0, -1.0, 0.0),
+    "upper lip":      ( 7.0,-29.0, 12.0,  6.0,  4.0, -0.1,  3.0, 0.0),
+    "mouth line":     ( 0.0,-34.5, 25.0,  1.8,  1.8,  0.0, -2.5, 1.0),
+    "mouth corner":   (26.0,-36.0,  6.0,  6.0,  7.0,  0.0, -2.0, 0.0),
+    "lower lip":      ( 0.0,-41.0, 18.0,  5.0,  6.0,  0.0,  5.0, 0.3),
+    "chin fold":      ( 0.0,-52.0, 20.0,  6.0,  7.0,  0.0, -1.5, 0.0),
+    "chin":           ( 0.0,-69.0, 20.0, 11.0, 11.0,  0.0,  3.0, 0.0),
+}
+# fmt: on
+
+ROWS, COLUMNS = 170, 161
+_WIDEST_Z_MM = -125  # where each section is widest
+
+
+def sculpt(sections: Array, features: Array) -> Array:
+    """The head's vertices, [ROWS, COLUMNS, 3], from the chin up and from -x to +x, given the two tables' numbers."""
+    y, front, half_width, roundness = (_spline() @ sections).T[..., None]  # [ROWS, 1] each
+    across = np.linspace(-1, 1, COLUMNS, dtype=np.float32)
+    angle = 1.25 * across + 0.95 * across**3  # fine on the face, coarse behind the ears
+    x, facing = half_width * np.sin(angle), np.cos(angle)
+    ahead = facing.clip(0)
+    z = _WIDEST_Z_MM + (front - _WIDEST_Z_MM) * (ahead**roundness + (facing - ahead))
+    z += relief(x, y, features[:, :6], features[:, 6], features[:, 7]) * np.minimum(4 * ahead, 1)
+    return np.stack([x, np.broadcast_to(y, x.shape), z], -1)
+
+
+def relief(x: Array, y: Array, places: Array, rises: Array, edges: Array) -> Array:
+    """The sum of mirrored bumps over a symmetric grid `x` [ROWS, COLUMNS], `y` [ROWS, 1]. See `FEATURES`."""
+    total = np.zeros_like(x)
+    for (x0, y0, width, above, below, slant), rise, edge in zip(places, rises, edges, strict=True):
+        reach = 2.5 * abs(slant) * width
+        rows = slice(*y[:, 0].searchsorted([y0 - 2.8 * below - reach, y0 + 2.8 * above + reach]))
+        dx = x[rows] - x0
+        dy = y[rows] - y0 - slant * dx
+        squared = np.minimum((dx / width) ** 2 + np.maximum(dy / above, dy / -below) ** 2, 8)
+        total[rows] += (rise if x0 else rise / 2) * np.exp(squared * (edge - 1 - edge * squared))
+    return total + total[:, ::-1]
+
+
+@cache
+def _spline() -> Array:
+    """Catmull-Rom weights, [ROWS, sections], that pass a smooth curve through the sections."""
+    count = len(SECTIONS)
+    gap = np.abs(np.linspace(0, count - 1, ROWS)[:, None] - np.arange(-1, count + 1))
+    weights = np.where(gap < 1, (1.5 * gap - 2.5) * gap**2 + 1, -0.5 * (gap - 1) * (gap - 2) ** 2 * (gap < 2))
+    beyond = np.pad(np.eye(count), ((1, 1), (0, 0)), "reflect", reflect_type="odd")
+    return (weights @ beyond).astype(np.float32)
+
+
+def table(rows: dict) -> Array:
+    return np.array(list(rows.values()), np.float32)
+
+
+def grid_triangles(rows: int, columns: int) -> NDArray[np.int64]:
+    """Two triangles a cell, [T, 3], facing +z if rows go up and columns go right."""
+    index = np.arange(rows * columns).reshape(rows, columns)
+    a, b, c, d = index[:-1, :-1], index[:-1, 1:], index[1:, 1:], index[1:, :-1]
+    return np.stack([a, b, c, a, c, d], -1).reshape(-1, 3)
+
+
+def mean_face() -> Scan:
+    """The average head as a mesh, from under the chin to the crown and round to behind the ears."""
+    vertices = sculpt(table(SECTIONS), table(FEATURES)).reshape(-1, 3)
+    vertices -= vertices[vertices[:, 2].argmax()]
+    return Scan(torch.from_numpy(vertices), triangles=torch.from_numpy(grid_triangles(ROWS, COLUMNS)))
