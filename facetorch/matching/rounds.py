@@ -1,0 +1,72 @@
+"""Greedy one-to-one matching in plain torch, for any device: the twin that the kernels are checked against."""
+
+import torch
+from torch import Tensor
+
+from facetorch.devices import batch_size, full_precision, in_batches
+from facetorch.face import Features
+
+
+def distance_sums(probes: Features, gallery: Features, best: int) -> Tensor:
+    """The sum of each pair's picked distances, [P, G]. If `gallery is probes`, only the upper triangle is filled."""
+    device = probes.device
+    (_, height, depth), width = probes.values.shape, gallery.values.shape[1]
+    sums = torch.zeros(len(probes), len(gallery), device=device)
+    wanted = torch.ones_like(sums, dtype=torch.bool)
+    first, second = (wanted.triu() if gallery is probes else wanted).nonzero().unbind(1)
+
+    def tile(pairs: slice) -> None:
+        rows, columns = first[pairs], second[pairs]
+        sums[rows, columns] = picks(probes[rows], gallery[columns], best)[2].nansum(1)
+
+    bytes_each = 8 * height * width + 16 * (height + width) * depth
+    list(in_batches(tile, len(first), batch_size(device, bytes_each)))
+    return sums
+
+
+@full_precision()
+def picks(a: Features, b: Features, best: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Rows, columns and distances [N, M] of the picks between `a[n]` and `b[n]`, in order. Missing picks are NaN."""
+    rows, columns, found = greedy(_distances(a, b), best)
+    faces = torch.arange(len(a), device=a.device)[:, None]
+    # The product inside cdist loses digits on near-equal features, so it only chooses; differences give the values.
+    distances = (a.values[faces, rows] - b.values[faces, columns]).norm(dim=2)
+    return rows, columns, distances.masked_fill(~found, torch.nan)
+
+
+def _distances(a: Features, b: Features) -> Tensor:
+    """[N, K, L], infinite where either feature is masked out."""
+    # Centring on a's most central feature, not on its mean, keeps integers exact.
+    left = a.values.where(a.mask[..., None], 0)
+    mean = left.sum(1, keepdim=True) / a.mask.sum(1).clamp(min=1)[:, None, None]
+    central = (left - mean).norm(dim=2).masked_fill(~a.mask, torch.inf).argmin(1)
+    centre = left.take_along_dim(central[:, None, None], 1)  # [N, 1, D]
+    distances = torch.cdist(left.sub_(centre), b.values - centre)
+    return distances.masked_fill_(~a.mask[:, :, None], torch.inf).masked_fill_(~b.mask[:, None, :], torch.inf)
+
+
+def greedy(distances: Tensor, best: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Rows, columns and existence [N, M] of greedy's first `best` picks in each matrix [N, K, L], which is overwritten.
+
+    An entry that is the smallest of both its row and its column is one that greedy picks, so each round takes all of
+    those. Rounds go on until no remaining entry is smaller than the last pick that counts.
+    """
+    count, height, _ = distances.shape
+    best = min(best, height)
+    picked = distances.new_full((count, height), torch.inf)  # by row
+    partners = torch.zeros_like(picked, dtype=torch.int64)
+    rows = torch.arange(height, device=distances.device)
+    while True:
+        nearest, columns = distances.min(2)  # [N, K]
+        last = picked.kthvalue(best, 1, keepdim=True).values
+        if not ((nearest <= last) & nearest.isfinite()).any():
+            break
+        owners = distances.min(1).indices  # [N, L]
+        mutual = (owners.gather(1, columns) == rows) & nearest.isfinite()
+        picked, partners = nearest.where(mutual, picked), columns.where(mutual, partners)
+        taken = mutual.gather(1, owners) & (
+            columns.gather(1, owners) == torch.arange(owners.shape[1], device=rows.device)
+        )
+        distances.masked_fill_(mutual[:, :, None] | taken[:, None, :], torch.inf)
+    picked, order = (part[:, :best] for part in picked.sort(dim=1, stable=True))
+    return order, partners.gather(1, order), picked.isfinite()
