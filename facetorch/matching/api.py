@@ -11,7 +11,7 @@ from facetorch.errors import FacetorchError
 from facetorch.face import Features
 from facetorch.matching import rounds
 
-PENALTY = 150.0  # above the impostor distances of Mian's patches; features on another scale pass their own
+PENALTY = 200.0  # above the impostor distances of Mian's patches; features on another scale pass their own
 LARGEST = 1e15  # sums of squares stay finite in float32
 MODULES = {"torch": "rounds"}
 
@@ -32,7 +32,7 @@ def match(
     penalty: float = PENALTY,
     backend: str = "auto",
 ) -> Tensor:
-    """Mean of the `best` smallest one-to-one Euclidean distances between each two faces (Mian et al., section 4).
+    """Mean of the `best` smallest one-to-one Euclidean distances between each two faces (Mian et al., section 3.4).
 
     `probes` [P, K, D] and `gallery` [G, L, D] give float32 distances [P, G] on their device. The boolean masks [P, K]
     and [G, L] mark the slots that hold a feature; the others may hold anything.

@@ -12,7 +12,7 @@ MOST_CONFIDENCE = 1e6  # the weight of a channel whose second-best person is no 
 
 
 def fuse_paper(channels: Sequence[Tensor], mask: Tensor | None, gallery_people: Tensor) -> Tensor:
-    """The confidence-weighted sum of row-wise min-max scores (Mian et al., section 4), [P, G] in 0..1.
+    """The confidence-weighted sum of row-wise min-max scores (Mian et al., section 3.5), [P, G] in 0..1.
 
     `channels` are whole matrices [P, G], `mask` marks the pairs that count (the others are NaN), and equal numbers in
     `gallery_people` [G] are one person. A channel's weight in a row is (mean - best) / (mean - second best), over the

@@ -14,7 +14,7 @@ def greedy_picks(a, b, best):
     return picks
 
 
-def greedy_scores(probes, gallery, best, probe_mask=None, gallery_mask=None, penalty=150.0):
+def greedy_scores(probes, gallery, best, probe_mask=None, gallery_mask=None, penalty=200.0):
     scores = np.full((len(probes), len(gallery)), np.nan)
     for p, g in np.ndindex(scores.shape):
         a = probes[p] if probe_mask is None else probes[p][probe_mask[p]]
