@@ -1,0 +1,87 @@
+"""The bootstrap over people: a round draws people with replacement, and each brings all of their trials.
+
+Trials are counted once, by person and threshold. A round is then a weighted sum of those counts, and all rounds
+together are one matrix product.
+"""
+
+from collections.abc import Sequence
+from math import inf, nan
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from facetorch.devices import batch_size, full_precision
+from facetorch.evaluation.pairs import Trials
+from facetorch.evaluation.tradeoff import OperatingPoint, Tradeoff, spread
+
+THRESHOLDS_A_SIDE = 100
+
+
+def draw_people(people: int, rounds: int, seed: int, device: torch.device) -> Tensor:
+    """How often each person is drawn in each round, [rounds, people]. Drawn on the CPU, so that devices agree."""
+    drawn = np.random.default_rng(seed).integers(people, size=(rounds, people))
+    drawn += people * np.arange(rounds)[:, None]
+    counts = np.bincount(drawn.ravel(), minlength=rounds * people).reshape(rounds, people)
+    return torch.as_tensor(counts, dtype=torch.float32, device=device)
+
+
+@full_precision()
+def _shares(weights: Tensor, counts: Tensor) -> Tensor:
+    """From counts [people, T + 1] between T thresholds, each round's share up to each threshold, [rounds, T]."""
+    present = counts.any(1)
+    totals = weights[:, present] @ counts[present].cumsum(1).to(weights.dtype)
+    return totals[:, :-1] / totals[:, -1:]
+
+
+def _count(people: Tensor, bins: Tensor, shape: tuple[int, int]) -> Tensor:
+    return torch.bincount(people * shape[1] + bins, minlength=shape[0] * shape[1]).view(shape)
+
+
+def accepted_rounds(weights: Tensor, values: Tensor, people: Tensor, thresholds: Tensor) -> Tensor:
+    """The share of `values` [N] that are at most each of the rising `thresholds` [T], in each round: [rounds, T]."""
+    shape = weights.shape[1], len(thresholds) + 1
+    return _shares(weights, _count(people, torch.bucketize(values, thresholds), shape))
+
+
+def _false_match_rounds(weights: Tensor, trials: Trials, thresholds: Tensor) -> Tensor:
+    """FMR in each round, [rounds, T]. A pair has two people: redrawing each side scales the rate by its own factor."""
+    shape = weights.shape[1], len(thresholds) + 1
+    by_row, by_column = (weights.new_zeros(shape, dtype=torch.int64) for _ in range(2))
+    size = batch_size(weights.device, 48 * trials.impostor.shape[1])
+    for block, row_people in zip(trials.impostor.split(size), trials.row_people.split(size), strict=True):
+        rows, columns = (block <= thresholds[-1]).nonzero(as_tuple=True)
+        bins = torch.bucketize(block[rows, columns], thresholds)
+        beyond = (block > thresholds[-1]) & (block < inf)
+        by_row += _count(row_people[rows], bins, shape)
+        by_row[:, -1].index_add_(0, row_people, beyond.sum(1))
+        if trials.column_people is not None:
+            by_column += _count(trials.column_people[columns], bins, shape)
+            by_column[:, -1].index_add_(0, trials.column_people, beyond.sum(0))
+    rates = _shares(weights, by_row)
+    if trials.column_people is None:
+        return rates
+    observed = _shares(weights.new_ones(1, shape[0]), by_row)
+    return rates * _shares(weights, by_column) / observed.clamp(min=1e-30)
+
+
+def _thresholds(tradeoff: Tradeoff, points: Sequence[OperatingPoint]) -> Tensor:
+    """Genuine distances, where FNMR steps: all of them near each operating point, and ever fewer away from it."""
+    values = tradeoff.genuine.unique()
+    if not len(values):
+        return values.new_zeros(1)
+    centres = torch.searchsorted(values, values.new_tensor([point.threshold for point in points]))
+    offsets = spread(len(values), THRESHOLDS_A_SIDE, values.device)
+    return values[(centres[:, None] + torch.cat([offsets, -1 - offsets])).clamp(0, len(values) - 1).unique()]
+
+
+def tradeoff_rounds(
+    weights: Tensor, trials: Trials, tradeoff: Tradeoff, fmrs: Sequence[float]
+) -> tuple[Tensor, list[Tensor]]:
+    """The EER, and FNMR at each of `fmrs`, in each round. Every round sets its own thresholds afresh."""
+    thresholds = _thresholds(tradeoff, [tradeoff.equal_error(), *map(tradeoff.at_fmr, fmrs)])
+    fnmr = 1 - accepted_rounds(weights, trials.genuine, trials.genuine_people, thresholds)  # [rounds, T]
+    fmr = _false_match_rounds(weights, trials, thresholds)  # [rounds, T]
+    empty = (fnmr[:, 0] + fmr[:, 0]).isnan()  # the round drew nobody with such trials
+    at_fmrs = [fnmr.masked_fill(fmr > limit, 1).amin(1).masked_fill(empty, nan) for limit in fmrs]
+    return torch.maximum(fmr, fnmr).amin(1), at_fmrs

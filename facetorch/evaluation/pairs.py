@@ -1,0 +1,94 @@
+"""Who is who in a score matrix, and the trials that follow from it.
+
+In this package a distance of `inf` means "no score": a genuine trial that is missed, or an impostor trial that does
+not count. Both sort last and pass no threshold.
+"""
+
+from dataclasses import dataclass
+from math import inf
+
+import torch
+from torch import Tensor
+
+from facetorch.evaluation.scores import Scores
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Trials that a threshold should accept and trials that it should reject, with the people behind them."""
+
+    genuine: Tensor  # [N]
+    genuine_people: Tensor  # [N]
+    impostor: Tensor  # [R, C]
+    row_people: Tensor  # [R]
+    column_people: Tensor | None  # [C]; None when a trial is a search of the whole gallery
+
+
+class Pairs:
+    """The pairs that count. People are numbered by name, so no result depends on the order of the scans."""
+
+    def __init__(self, scores: Scores, device: torch.device | str | None = None) -> None:
+        mask = scores.mask.to(device)
+        self.device = mask.device
+        names = sorted({*scores.probe_subjects, *scores.gallery_subjects})
+        numbers = {name: number for number, name in enumerate(names)}
+        self.people = len(names)
+        self.probe_people, self.gallery_people = (
+            torch.tensor([numbers[name] for name in subjects], dtype=torch.int64, device=self.device)
+            for subjects in (scores.probe_subjects, scores.gallery_subjects)
+        )
+        genuine = (self.probe_people.int()[:, None] == self.gallery_people.int()) & mask  # [P, G]
+        self.rows, self.columns = genuine.nonzero(as_tuple=True)  # [N] each: the genuine pairs
+        self.impostor = genuine ^ mask  # [P, G]; holds the strangers' pairs too
+        self.mated = torch.bincount(self.rows, minlength=len(mask)) > 0  # [P]
+        counted = mask.view(torch.uint8)  # the maximum of bytes is far quicker than `any`
+        self.searched = counted.amax(1) > 0  # [P]
+        self.enrolled = torch.isin(self.probe_people, self.gallery_people[counted.amax(0) > 0])  # [P]
+        # All against all holds each comparison twice, which is no more evidence than holding it once.
+        self.doubled = list(scores.probe_paths) == list(scores.gallery_paths) and torch.equal(mask, mask.T)
+
+
+class Comparisons:
+    """One channel's distances, sorted into genuine and impostor, with each probe's rank."""
+
+    def __init__(self, pairs: Pairs, distances: Tensor) -> None:
+        self.pairs = pairs
+        distances = distances.detach().to(pairs.device, torch.promote_types(distances.dtype, torch.float32))
+        known = distances.nan_to_num(nan=inf)  # a true infinity becomes the largest finite distance
+        self.genuine = known[pairs.rows, pairs.columns]  # [N]
+        self.impostor = known.masked_fill_(~pairs.impostor, inf)  # [P, G]
+        self.mate = known.new_full((len(known),), inf).scatter_reduce_(0, pairs.rows, self.genuine, "amin")  # [P]
+
+        people, person = pairs.gallery_people.unique(return_inverse=True)
+        rivals = self.impostor  # [P, people]: a person is as near as their nearest scan
+        if len(people) < len(person):
+            rivals = known.new_full((len(known), len(people)), inf)
+            rivals.scatter_reduce_(1, person.expand_as(known), self.impostor, "amin")
+        self.gallery_size = len(people)
+        self.rival = rivals.amin(1)  # [P]
+        ahead = (rivals <= self.mate[:, None]).sum(1)  # a tie counts against the probe
+        self.rank = torch.where(self.mate < inf, ahead + 1.0, inf)  # [P]
+
+    def verification(self, probes: Tensor) -> Trials:
+        """One trial for each pair of the chosen probes ([P] bool). Strangers take no part."""
+        pairs = self.pairs
+        rows, genuine = probes & pairs.enrolled, probes[pairs.rows]
+        return Trials(
+            self.genuine[genuine],
+            pairs.probe_people[pairs.rows[genuine]],
+            self.impostor if rows.all() else self.impostor[rows],
+            pairs.probe_people[rows],
+            pairs.gallery_people,
+        )
+
+    def open_set(self, probes: Tensor) -> Trials:
+        """One trial for each search. A search with a mate succeeds if the mate is first and under the threshold."""
+        pairs = self.pairs
+        mated, strangers = probes & pairs.mated, probes & pairs.searched & ~pairs.mated
+        return Trials(
+            self.mate.where(self.rank == 1, inf)[mated],
+            pairs.probe_people[mated],
+            self.rival[strangers, None],
+            pairs.probe_people[strangers],
+            None,
+        )

@@ -1,0 +1,82 @@
+"""False matches against false non-matches (ISO/IEC 19795-1), read exactly from sorted distances."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from math import inf
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from facetorch.evaluation.pairs import Trials
+
+CURVE_POINTS = 400  # for each kind of trial
+
+
+@dataclass(frozen=True)
+class OperatingPoint:
+    """Distances strictly below `threshold` are accepted, so tied scores are accepted or rejected together."""
+
+    threshold: float
+    fmr: float
+    fnmr: float
+
+
+def _scored(distances: Tensor) -> Tensor:
+    """The distances that exist, in rising order."""
+    flat = distances.flatten()
+    # NumPy sorts with vector instructions, many times faster than torch on a CPU.
+    ordered = torch.from_numpy(np.sort(flat.numpy())) if flat.is_cpu else flat.sort().values
+    return ordered[: int(torch.searchsorted(ordered, inf))]
+
+
+class Tradeoff:
+    """Error rates at any threshold. They are defined only if `defined`: there are trials of both kinds."""
+
+    def __init__(self, trials: Trials) -> None:
+        self.genuine, self.impostor = _scored(trials.genuine), _scored(trials.impostor)
+        self.genuine_count = len(trials.genuine)  # failed ones too
+        self.impostor_count = len(self.impostor)
+        self.defined = self.genuine_count > 0 and self.impostor_count > 0
+
+    def errors(self, thresholds: Tensor, inclusive: bool = False) -> tuple[Tensor, Tensor]:
+        """The numbers of false matches and of false non-matches. `inclusive` accepts the threshold itself too."""
+        accepted = torch.searchsorted(self.genuine, thresholds, right=inclusive)
+        return torch.searchsorted(self.impostor, thresholds, right=inclusive), self.genuine_count - accepted
+
+    def at(self, threshold: Tensor) -> OperatingPoint:
+        matches, misses = self.errors(threshold)
+        return OperatingPoint(float(threshold), int(matches) / self.impostor_count, int(misses) / self.genuine_count)
+
+    def at_fmr(self, fmr: float) -> OperatingPoint:
+        """The most lenient threshold whose false match rate is at most `fmr` (below 1). Nothing is interpolated."""
+        return self.at(self.impostor[int(Fraction(str(fmr)) * self.impostor_count)])
+
+    def equal_error(self) -> OperatingPoint:
+        """Where the two rates are nearest to each other; the EER is their mean. Of two such places, the better."""
+        # The rates cross at a genuine distance, or at the impostor distance where FMR reaches a step of FNMR.
+        steps = torch.arange(self.genuine_count + 1, device=self.genuine.device)
+        reached = ((steps * self.impostor_count - 1) // self.genuine_count).clamp(min=0)
+        candidates = torch.cat([self.genuine, self.impostor[reached]])
+        matches, misses = self.errors(candidates, inclusive=True)
+        crossing = candidates[matches * self.genuine_count >= misses * self.impostor_count].min()
+        sides = self.at(crossing), self.at(crossing.nextafter(crossing.new_tensor(inf)))
+        return min(sides, key=lambda side: (round(abs(side.fmr - side.fnmr), 14), side.fmr + side.fnmr))
+
+    def curve(self) -> tuple[Tensor, Tensor]:
+        """Exact points (FMR, FNMR) of the ROC and DET curves, by rising threshold and densest where errors are rare."""
+        marks = torch.cat(
+            [
+                self.impostor[spread(self.impostor_count, CURVE_POINTS, self.impostor.device)],
+                self.genuine[-1 - spread(len(self.genuine), CURVE_POINTS, self.genuine.device)],
+            ]
+        ).unique()
+        below, through = self.errors(marks), self.errors(marks, inclusive=True)
+        matches, misses = (torch.stack(sides, 1).flatten().double() for sides in zip(below, through, strict=True))
+        return matches / self.impostor_count, misses / self.genuine_count
+
+
+def spread(count: int, most: int, device: torch.device) -> Tensor:
+    """All of `range(count)`, or if that is more than `most` indices, ones that thin out geometrically."""
+    indices = np.arange(count) if count <= most else np.unique(np.geomspace(1, count, most).round()) - 1
+    return torch.as_tensor(indices, dtype=torch.int64, device=device)

@@ -1,0 +1,101 @@
+"""The tables of a run, made from its metrics. Rates are percentages here."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from facetorch.report.formats import Cell, Table, as_text
+
+Metrics = Mapping[str, Any]
+
+UNSUPPORTED, ROW_NORMALIZED = "*", "+"
+FOOTNOTES = {
+    UNSUPPORTED: "Too few impostor trials to support this rate: it takes 3 / rate of them, such as 3,000 for 0.1%.",
+    ROW_NORMALIZED: "Scores are normalised row by row, which distorts every rate but the ranks. "
+    "Quote the raw channels beside it.",
+}
+HEADLINE = ("rank1", "eer", "vr_at_far_0.001", "fnir_at_fpir_0.01")
+
+
+def percent(rate: float) -> str:
+    """One decimal, or as many as it takes not to round to 0 or 100."""
+    for decimals in range(1, 5):
+        text = f"{100 * rate:.{decimals}f}"
+        if rate in (0, 1) or abs(float(text)) not in (0, 100):
+            break
+    return text
+
+
+def label(name: str) -> str:
+    """The heading of a rate in metrics.json, such as "VR at 0.1% FAR"."""
+    if "_at_" not in name:
+        return "EER" if name == "eer" else name.replace("rank", "Rank-")
+    rate, _, limit, value = name.upper().split("_")
+    return f"{rate} at {100 * float(value):g}% {limit}"
+
+
+def rate_cell(entry: Metrics, name: str) -> Cell:
+    """A rate of one `scores.<channel>.<group>` entry, with its interval and its mark."""
+    if entry.get(name) is None:
+        return Cell("n/a")
+    bounds = entry["intervals"][name]
+    aside = f"[{percent(bounds[0])}, {percent(bounds[1])}]" if bounds else ""
+    return Cell(percent(entry[name]), UNSUPPORTED if name in entry["unsupported"] else "", aside)
+
+
+def channel_cell(metrics: Metrics, channel: str) -> Cell:
+    return Cell(channel, ROW_NORMALIZED if channel in metrics["row_normalized"] else "")
+
+
+def footnotes(rows: Iterable[Sequence[Cell]]) -> dict[str, str]:
+    marks = {cell.mark for row in rows for cell in row}
+    return {mark: note for mark, note in FOOTNOTES.items() if mark in marks}
+
+
+def rates_table(metrics: Metrics, column: str | None = None, names: Sequence[str] = HEADLINE) -> Table:
+    """A row for each channel and expression group, or for each channel and value of `column`."""
+    channels = metrics["scores"] if column is None else metrics["breakdowns"][column]
+    entries = [
+        (channel, group, entry)
+        for channel, groups in channels.items()
+        for group, entry in groups.items()
+        if entry["probes"] or column is not None or group == "all"
+    ]
+    names = [name for name in names if any(name in entry for *_, entry in entries)]
+    rows = [
+        [channel_cell(metrics, channel), Cell(group), Cell(str(entry["probes"]))]
+        + [rate_cell(entry, name) for name in names]
+        for channel, group, entry in entries
+    ]
+    return Table(["Channel", column or "Group", "Probes", *map(label, names)], rows, 2, footnotes(rows))
+
+
+def remarks(metrics: Metrics) -> list[str]:
+    """What a reader must know before quoting the rates."""
+    lines = ["These faces are synthetic: the rates say nothing about real scans."] if metrics.get("synthetic") else []
+    lines += metrics.get("notes") or []
+    enrol, acquire = metrics["failures"]["enrol"], metrics["failures"]["acquire"]
+    if enrol["failed"] or acquire["failed"]:
+        lines.append(
+            f"{enrol['failed']} of {enrol['scans']} gallery scans and {acquire['failed']} of {acquire['scans']} "
+            "probes failed. Their genuine pairs count as misses; scans.csv gives the reasons."
+        )
+    entry = next(iter(metrics["scores"].values()))["all"]
+    if strangers := entry.get("strangers"):
+        lines.append(f"Probes with no mate in the gallery: {strangers}. They are the strangers of the open-set rates.")
+    return lines
+
+
+def caption(metrics: Metrics) -> str:
+    intervals = " with 95% intervals from a bootstrap over people" if metrics["reporting"]["rounds"] else ""
+    return f"Rates in percent{intervals}."
+
+
+def headline_table(metrics: Metrics) -> Table:
+    table = rates_table(metrics)
+    return replace(table, notes=[caption(metrics), *remarks(metrics)])
+
+
+def closing_table(metrics: Metrics) -> str:
+    """The headline table for a terminal."""
+    return as_text(headline_table(metrics))
