@@ -1,0 +1,69 @@
+"""Places on a face, as (x, y) in mm from the nose tip."""
+
+import hashlib
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from facetorch.face import Batch, Faces
+
+_LOW_BITS = (1 << 32) - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Points(Batch):
+    """Where a face's features lie, in the order of its `Features`."""
+
+    xy_mm: Tensor  # [B, K, 2]
+    mask: Tensor  # [B, K] bool
+
+
+def to_pixels(faces: Faces, xy_mm: Tensor) -> Tensor:
+    """[B or 1, K, 2] as (x, y) -> [B, K, 2] as (column, row)."""
+    height, width = faces.depth.shape[1:]
+    x, y = (xy_mm / faces.pixel_mm[:, None, None]).unbind(-1)
+    return torch.stack([width // 2 + x, height // 2 - y], -1)
+
+
+def to_mm(faces: Faces, pixels: Tensor) -> Tensor:
+    """The inverse of `to_pixels`."""
+    height, width = faces.depth.shape[1:]
+    column, row = pixels.unbind(-1)
+    return torch.stack([column - width // 2, height // 2 - row], -1) * faces.pixel_mm[:, None, None]
+
+
+def on_face(faces: Faces, xy_mm: Tensor) -> Tensor:
+    """Whether the pixel nearest to each point is in `faces.mask`, [B, K]."""
+    height, width = faces.depth.shape[1:]
+    column, row = to_pixels(faces, xy_mm).round().long().unbind(-1)
+    inside = (column >= 0) & (column < width) & (row >= 0) & (row < height)
+    return faces.mask.flatten(1).gather(1, (row * width + column) * inside) & inside
+
+
+def random_points(faces: Faces, count: int, seed: int, clearance_mm: float = 0) -> Points:
+    """`count` different pixels of each mask, drawn uniformly, none within `clearance_mm` of the nose tip.
+
+    Each pixel's priority is an exact integer hash of the seed, the scan's digest and its position, and the best are
+    taken. So devices and batches agree, a smaller count gives the first points of a larger one, and a pixel that joins
+    or leaves the mask moves at most one point.
+    """
+    height, width = faces.depth.shape[1:]
+    pixel = torch.arange(height * width, device=faces.device)
+    squared = (pixel // width - height // 2) ** 2 + (pixel % width - width // 2) ** 2
+    allowed = faces.mask.flatten(1) & (squared >= (clearance_mm / faces.pixel_mm[:, None]).square().round().long())
+
+    salt = int.from_bytes(hashlib.sha256(str(seed).encode()).digest()[:4])
+    key = _mix(_mix((faces.digest & _LOW_BITS) ^ salt) ^ ((faces.digest >> 32) & _LOW_BITS))
+    priority = _mix(_mix(pixel.clone()) ^ key[:, None]).masked_fill_(~allowed, -1)  # [B, H * W], without ties
+    priority = torch.nn.functional.pad(priority, (0, max(0, count - height * width)), value=-1)
+    best, chosen = priority.topk(count)
+    mask = best >= 0
+    return Points(to_mm(faces, torch.stack([chosen % width, chosen // width], -1)) * mask[..., None], mask)
+
+
+def _mix(bits: Tensor) -> Tensor:
+    """A one-to-one scramble of 32-bit numbers, in place. They are held in int64, where no product overflows."""
+    for multiplier in 0x21F0AAAD, 0x735A2D97:
+        bits.bitwise_xor_(bits >> 15).mul_(multiplier).bitwise_and_(_LOW_BITS)
+    return bits.bitwise_xor_(bits >> 15)

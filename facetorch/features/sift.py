@@ -1,0 +1,127 @@
+"""Batched SIFT on equalised face textures (Mian et al., section 3.1; Lowe 2004)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from facetorch.errors import FacetorchError
+from facetorch.face import Faces, Features
+from facetorch.features import gradients, keypoints, scale_space
+from facetorch.features.batches import by_parts
+from facetorch.features.keypoints import Spots
+from facetorch.features.points import Points, on_face, to_mm, to_pixels
+from facetorch.features.scale_space import LAYERS, Octave
+from facetorch.features.texture import equalized
+from facetorch.settings import Settings
+
+CANDIDATES = 3  # extrema refined for each keypoint wanted
+
+
+class Sift(Settings):
+    best: int = Field(default=20, ge=1)  # the paper's m: how many matches a score averages
+    count: int = Field(default=256, ge=1, le=10_000)  # the strongest keypoints kept, each orientation counting as one
+    contrast: float = Field(default=0.04, ge=0, le=1)  # the least |D| at a keypoint, times 3, as in OpenCV
+    edge_ratio: float = Field(default=10.0, gt=1)  # the largest ratio of principal curvatures
+    upsample: bool = True  # start at twice the image's resolution, as Lowe does
+
+
+@dataclass(frozen=True, eq=False)
+class Keypoints(Points):
+    """Strongest first. A place with several orientations appears once for each."""
+
+    sigma_mm: Tensor  # [B, K]; the descriptor covers a square of 12 sigmas
+    angle: Tensor  # [B, K] radians, from the face's +x towards its +y
+
+
+class Kernels(NamedTuple):
+    """The steps that touch every pixel. Each has a torch form for any device, and a twin for the CPU."""
+
+    blur: Callable[[Tensor, tuple[Octave, ...]], Tensor]
+    extrema: Callable[[Tensor, tuple[Octave, ...], Tensor, float, int], Tensor]
+    orientations: Callable[[Tensor, Spots], Tensor]
+    descriptors: Callable[[Tensor, Spots], Tensor]
+
+
+TORCH = Kernels(
+    scale_space.blur_torch, keypoints.extrema_torch, gradients.orientations_torch, gradients.descriptors_torch
+)
+
+
+def kernels(device: torch.device) -> Kernels:
+    return TORCH
+
+
+def find_keypoints(faces: Faces, settings: Sift) -> Keypoints:
+    """Where the features of `sift_features` lie."""
+
+    def find(rows: slice) -> Keypoints:
+        _, spots = _detect(faces[rows], settings)
+        pixels = torch.stack([spots.column, spots.row], -1) * spots.step[..., None]
+        sigma_mm = spots.sigma * spots.step * faces.pixel_mm[rows, None]
+        xy_mm = to_mm(faces[rows], pixels) * spots.mask[..., None]
+        return Keypoints(xy_mm, spots.mask, sigma_mm * spots.mask, -spots.angle)
+
+    return by_parts(find, faces, _bytes_each(faces, _layout(faces, settings), settings.count))
+
+
+def sift_features(faces: Faces, settings: Sift) -> Features:
+    """Unit descriptors, [B, settings.count, 128]. A face without texture has none."""
+
+    def describe(rows: slice) -> Features:
+        space, spots = _detect(faces[rows], settings)
+        return Features(kernels(faces.device).descriptors(space, spots), spots.mask)
+
+    return by_parts(describe, faces, _bytes_each(faces, _layout(faces, settings), settings.count))
+
+
+def descriptors_at(faces: Faces, xy_mm: Tensor, sigma_px: float, images: Tensor | None = None) -> Features:
+    """Upright unit descriptors, [B, K, 128], of squares 12 `sigma_px` wide around `xy_mm`, [K, 2] or [B, K, 2].
+
+    `images`, [B, H, W] in about 0..1, replaces the equalised texture. Points off the face are masked, and so are faces
+    without texture unless `images` is given; their descriptors are still computed.
+    """
+    if not sigma_px >= 0.6:
+        raise FacetorchError(f"sigma_px={sigma_px}: a descriptor needs a scale of at least 0.6 pixels")
+    height, width = faces.depth.shape[1:]
+    layout = (Octave(0, height, width, 1.0, (sigma_px,)),)
+    xy_mm = xy_mm.to(faces.depth).expand(len(faces), -1, -1)
+    run = kernels(faces.device)
+
+    def describe(rows: slice) -> Features:
+        part = faces[rows]
+        column, row = to_pixels(part, xy_mm[rows]).unbind(-1)
+        zero = torch.zeros_like(column)
+        start = zero.long()
+        spots = Spots(start, start + height, start + width, zero + 1, column, row, zero + sigma_px, zero, zero == 0)
+        space = run.blur(equalized(part) if images is None else images[rows].float(), layout)
+        mask = on_face(part, xy_mm[rows])
+        return Features(run.descriptors(space, spots), mask & part.textured[:, None] if images is None else mask)
+
+    return by_parts(describe, faces, _bytes_each(faces, layout, xy_mm.shape[1]))
+
+
+def _layout(faces: Faces, settings: Sift) -> tuple[Octave, ...]:
+    return scale_space.octaves(faces.depth.shape[1], faces.depth.shape[2], settings.upsample)
+
+
+def _detect(faces: Faces, settings: Sift) -> tuple[Tensor, Spots]:
+    run, layout = kernels(faces.device), _layout(faces, settings)
+    space = run.blur(equalized(faces), layout)
+    mask = faces.mask & faces.textured[:, None, None]
+    slots = CANDIDATES * max(settings.count, Sift.model_fields["count"].default)
+    keys = run.extrema(space, layout, mask, 0.5 * settings.contrast / LAYERS, slots)
+    spots = keypoints.refine(space, layout, keys, settings.contrast, settings.edge_ratio)
+    pixels = torch.stack([spots.column, spots.row], -1) * spots.step[..., None]
+    spots = replace(spots, mask=spots.mask & on_face(faces, to_mm(faces, pixels.nan_to_num(-1, -1, -1))))
+    spots = keypoints.first(spots, settings.count)
+    return space, keypoints.orient(spots, run.orientations(space, spots))
+
+
+def _bytes_each(faces: Faces, layout: tuple[Octave, ...], count: int) -> int:
+    if faces.device.type == "cpu":
+        return 4 * layout[-1].stop + 40 * faces.depth.shape[1:].numel() + 3000 * count
+    return 24 * layout[-1].stop + 80 * gradients.DESCRIPTOR_SAMPLES**2 * count

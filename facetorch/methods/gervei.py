@@ -1,0 +1,58 @@
+"""Gervei, Ayatollahi and Gervei, "3D Face Recognition Using Modified PCA Methods"."""
+
+import math
+from typing import ClassVar
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from facetorch.errors import FacetorchError
+from facetorch.face import Faces, Features
+from facetorch.features import pca2d
+from facetorch.features.batches import by_parts
+from facetorch.methods.channel import Channel, Fitted, Training
+
+
+class TwoDPCA(Channel):
+    """A face is its range image, projected on the leading axes of the gallery's rows, and of its columns too."""
+
+    components: int = Field(default=8, ge=1)  # the paper's NOPC
+    bidirectional: bool = False  # (2D)^2 PCA
+
+    unused_by_fit: ClassVar[tuple[str, ...]] = ("components", "bidirectional")
+
+    def fit(self, training: Training, /) -> Fitted:
+        """Both whole bases, so that one decomposition serves a sweep."""
+        if (count := len(training.gallery) + len(training.train)) < 2:
+            raise FacetorchError(f"2DPCA learns from how faces differ, so it needs 2 usable scans or more, not {count}")
+        x, z = pca2d.principal_axes([faces.depth for faces in (training.gallery, training.train) if len(faces)])
+        return {"x": x, "z": z}
+
+    def describe(self, faces: Faces, fitted: Fitted, /) -> Features:
+        """One vector a face: its feature matrix, flattened."""
+        x, z = self._axes(fitted, faces.device)
+        if faces.depth.shape[1:] != (size := (len(fitted["z"]), len(fitted["x"]))):
+            raise FacetorchError(f"2DPCA was fitted on images of {size} pixels, not {tuple(faces.depth.shape[1:])}")
+
+        def project(rows: slice) -> Features:
+            return Features(pca2d.project(faces.depth[rows], x, z).flatten(1)[:, None], faces.ok[rows, None])
+
+        return by_parts(project, faces, 24 * math.prod(size))
+
+    def compare(self, probes: Features, gallery: Features, /) -> Tensor:
+        """Equation 9, in float64, because the faces differ little beside what they share."""
+        a, b = probes.values[:, 0].double(), gallery.values[:, 0].double()
+        distances = torch.cdist(a, b, compute_mode="use_mm_for_euclid_dist").float()
+        return distances.masked_fill_(~(probes.mask & gallery.mask.T), math.nan)
+
+    def reconstruct(self, features: Features, fitted: Fitted, /) -> Tensor:
+        """The range images that `describe` kept, [B, H, W] in mm: the paper's figure 3."""
+        matrices = features.values[:, 0].unflatten(1, (-1, self.components))
+        return pca2d.reconstruct(matrices, *self._axes(fitted, features.device))
+
+    def _axes(self, fitted: Fitted, device: torch.device) -> tuple[Tensor, Tensor | None]:
+        x, z = fitted["x"].to(device), fitted["z"].to(device)
+        if self.components > (most := min(len(x), len(z)) if self.bidirectional else len(x)):
+            raise FacetorchError(f"components={self.components}: these range images have at most {most}")
+        return x[:, : self.components], z[:, : self.components] if self.bidirectional else None
