@@ -21,6 +21,10 @@ def heights(depth: Tensor, axes: Tensor, nodes: Tensor, lookups: int) -> Tensor:
     lookups: 1 measures the surface point that lies under the node in the image. More follow the normal to the surface
         by secant steps, kept inside the interval that is known to hold a crossing.
     """
+    if depth.device.type == "cpu":
+        from facetorch.features.heights_cpu import heights_cpu
+
+        return heights_cpu(depth, axes, nodes, lookups)
     return heights_torch(depth, axes, nodes, lookups)
 
 

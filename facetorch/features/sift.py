@@ -52,7 +52,11 @@ TORCH = Kernels(
 
 
 def kernels(device: torch.device) -> Kernels:
-    return TORCH
+    if device.type != "cpu":
+        return TORCH
+    from facetorch.features import gradients_cpu, scale_space_cpu
+
+    return Kernels(scale_space_cpu.blur, scale_space_cpu.extrema, gradients_cpu.orientations, gradients_cpu.descriptors)
 
 
 def find_keypoints(faces: Faces, settings: Sift) -> Keypoints:

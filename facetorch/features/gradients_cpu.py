@@ -1,0 +1,194 @@
+"""The CPU twins of `gradients.orientations_torch` and `gradients.descriptors_torch`, which skip empty slots."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+import torch
+from numba import njit
+from torch import Tensor
+
+from facetorch.features import gradients
+from facetorch.features.batches import on_cores
+from facetorch.features.keypoints import ORIENTATION_BINS, Spots
+
+F = np.float32
+U = np.uint32
+kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "nnan", "nsz"})
+
+
+def orientations(space: Tensor, spots: Spots) -> Tensor:
+    weights = gradients.orientation_weights(space.device).numpy()
+    return _each_face(_orientations, space, spots, gradients.ORIENTATION_SPACING, ORIENTATION_BINS, weights)
+
+
+def descriptors(space: Tensor, spots: Spots) -> Tensor:
+    return _each_face(_descriptors, space, spots, gradients.DESCRIPTOR_SPACING, 128, _cells(), F(gradients.CLIP))
+
+
+def _each_face(run: Callable, space: Tensor, spots: Spots, spacing: float, length: int, *constants: object) -> Tensor:
+    out = space.new_zeros(*spots.mask.shape, length)
+    cos, sin = spots.angle.cos() * spots.sigma * spacing, spots.angle.sin() * spots.sigma * spacing
+    levels = torch.stack([spots.start, spots.height, spots.width, spots.mask], -1).numpy()
+    frames = torch.stack([spots.column, spots.row, cos, sin], -1).numpy()
+    rows, results = space.numpy(), out.numpy()
+    on_cores(lambda face: run(rows[face], levels[face], frames[face], results[face], *constants), len(space))
+    return out
+
+
+@cache
+def _cells() -> np.ndarray:
+    """[4, samples]: each cell's weights along a side, as in kornia: a triangle under a Gaussian."""
+    samples = gradients.DESCRIPTOR_SAMPLES
+    u = np.arange(samples) - (samples - 1) / 2
+    centres = (np.arange(4)[:, None] - 1.5) * (samples // 4)
+    return (np.maximum(samples // 5 + 0.5 - np.abs(u - centres), 0) * np.exp(-((u / samples) ** 2))).astype(F)
+
+
+@kernel
+def _orientations(space, levels, frames, out, weights):
+    side, bins = len(weights) + 2, out.shape[1]
+    offsets, place, work = _workspace(side)
+    dx, dy, length, direction = work[0], work[1], work[2], work[3]
+    flat = weights.ravel()
+    histogram = np.empty(bins + 2, F)
+    for k in range(len(out)):
+        if not levels[k, 3]:
+            continue
+        window = _window(space, levels[k], frames[k], offsets, place, work)
+        for y in range(side - 2):
+            for x in range(side - 2):
+                at, to = U((y + 1) * side + x + 1), U(y * (side - 2) + x)
+                dx[to], dy[to] = window[at + U(1)] - window[at - U(1)], window[at + U(side)] - window[at - U(side)]
+        _polar(len(flat), dx, dy, F(bins), length, direction)
+        histogram[:] = 0
+        for i in range(len(flat)):
+            lower = U(direction[i])
+            vote = length[i] * flat[i]
+            share = (direction[i] - F(lower)) * vote
+            histogram[lower] += vote - share
+            histogram[lower + U(1)] += share
+        for i in range(bins + 2):
+            out[k, i % bins] += histogram[i]
+
+
+@kernel
+def _descriptors(space, levels, frames, out, cells, clip):
+    side = cells.shape[1]
+    size = side * side
+    offsets, place, work = _workspace(side)
+    dx, dy, length, direction = work[0], work[1], work[2], work[3]
+    votes, strips = np.empty((side, side * 8), F), np.empty((4, side * 8), F)
+    flat, sums = votes.ravel(), np.empty(8, F)
+    for k in range(len(out)):
+        if not levels[k, 3]:
+            continue
+        window = _window(space, levels[k], frames[k], offsets, place, work)
+        _differences(window, side, dx, dy)
+        _polar(size, dx, dy, F(8), length, direction)
+        flat[:] = 0
+        for i in range(size):
+            lower = U(direction[i])
+            share = (direction[i] - F(lower)) * length[i]
+            flat[U(8 * i) + (lower & U(7))] = length[i] - share
+            flat[U(8 * i) + ((lower + U(1)) & U(7))] = share
+        strips[:] = 0
+        for cell in range(4):
+            for y in range(side):
+                weight = cells[cell, y]
+                if weight > 0:
+                    for i in range(side * 8):
+                        strips[cell, i] += weight * votes[y, i]
+        for cell in range(16):
+            s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = F(0)
+            strip = strips[cell // 4]
+            for x in range(side):
+                w = cells[cell % 4, x]
+                s0, s1, s2, s3 = (
+                    s0 + w * strip[8 * x],
+                    s1 + w * strip[8 * x + 1],
+                    s2 + w * strip[8 * x + 2],
+                    s3 + w * strip[8 * x + 3],
+                )
+                s4, s5, s6, s7 = (
+                    s4 + w * strip[8 * x + 4],
+                    s5 + w * strip[8 * x + 5],
+                    s6 + w * strip[8 * x + 6],
+                    s7 + w * strip[8 * x + 7],
+                )
+            for turn, total in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
+                out[k, 16 * turn + cell] = total
+        _to_unit(out[k], clip)
+        _to_unit(out[k], F(1))
+
+
+@kernel
+def _workspace(side):
+    offsets = np.empty((2, side * side), F)
+    for i in range(side * side):
+        offsets[0, i], offsets[1, i] = i % side - (side - 1) / 2, i // side - (side - 1) / 2
+    return offsets, np.empty(side * side, U), np.empty((5, side * side), F)
+
+
+@kernel
+def _window(space, level, frame, offsets, place, work):
+    """`gradients.windows` for one keypoint, flattened."""
+    start, height, width = level[0], level[1], level[2]
+    centre_column, centre_row, cos, sin = frame[0], frame[1], frame[2], frame[3]
+    u, v, across, down, window = offsets[0], offsets[1], work[0], work[1], work[4]
+    for i in range(len(place)):
+        column = min(max(centre_column + cos * u[i] - sin * v[i], F(0)), F(width - 1))
+        row = min(max(centre_row + sin * u[i] + cos * v[i], F(0)), F(height - 1))
+        left, top = min(np.floor(column), F(width - 2)), min(np.floor(row), F(height - 2))
+        place[i] = np.int32(top) * np.int32(width) + np.int32(left)
+        across[i], down[i] = column - left, row - top
+    upper, lower = space[start:], space[start + width :]
+    for i in range(len(place)):
+        a, b = place[i], place[i] + U(1)
+        above = upper[a] + across[i] * (upper[b] - upper[a])
+        below = lower[a] + across[i] * (lower[b] - lower[a])
+        window[i] = above + down[i] * (below - above)
+    return window
+
+
+@kernel
+def _differences(window, side, dx, dy):
+    """Central differences, with the rim repeated."""
+    size = side * side
+    for i in range(size - 2):
+        dx[i + 1] = window[i + 2] - window[i]
+    inner, below = dy[side:], window[2 * side :]
+    for i in range(size - 2 * side):
+        inner[i] = below[i] - window[i]
+    for i in range(side):
+        first, last, bottom = i * side, i * side + side - 1, size - side + i
+        dx[first], dx[last] = window[first + 1] - window[first], window[last] - window[last - 1]
+        dy[i], dy[bottom] = window[side + i] - window[i], window[bottom] - window[bottom - side]
+
+
+@kernel
+def _polar(count, dx, dy, turn, length, direction):
+    """Directions run from 0 to `turn`. The arctangent is Abramowitz and Stegun's 4.4.49, which vectorises."""
+    for i in range(count):
+        x, y = abs(dx[i]), abs(dy[i])
+        t = min(x, y) / max(max(x, y), F(1e-30))
+        s = t * t
+        tail = F(0.1065626393) + s * (
+            F(-0.07528964) + s * (F(0.0429096138) + s * (F(-0.0161657367) + s * F(0.0028662257)))
+        )
+        angle = t * (F(1) + s * (F(-0.3333314528) + s * (F(0.1999355085) + s * (F(-0.1420889944) + s * tail))))
+        angle = F(math.pi / 2) - angle if y > x else angle
+        angle = F(math.pi) - angle if dx[i] < 0 else angle
+        angle = F(math.tau) - angle if dy[i] < 0 else angle
+        length[i], direction[i] = np.sqrt(x * x + y * y), angle * (turn / F(math.tau))
+
+
+@kernel
+def _to_unit(values, clip):
+    total = F(0)
+    for value in values:
+        total += value * value
+    scale = F(1) / max(np.sqrt(total), F(1e-12))
+    for i in range(len(values)):
+        values[i] = min(values[i] * scale, clip)
