@@ -2,7 +2,7 @@
 
 import math
 from importlib import import_module
-from numbers import Integral
+from types import ModuleType
 
 import torch
 from torch import Tensor
@@ -10,15 +10,16 @@ from torch import Tensor
 from facetorch.errors import FacetorchError
 from facetorch.face import Features
 from facetorch.matching import rounds
+from facetorch.matching.inputs import checked
 
 PENALTY = 200.0  # above the impostor distances of Mian's patches; features on another scale pass their own
-LARGEST = 1e15  # sums of squares stay finite in float32
-MODULES = {"torch": "rounds"}
+BLOCK = 1024  # faces of each side that a back end gets at once
+MODULES = {"torch": "rounds", "numba": "cpu"}
 
 
 def backend_name(device: torch.device | str) -> str:
     """The matcher that `match` uses on `device`: `numba`, `triton` or `torch`."""
-    return "torch"
+    return "numba" if torch.device(device).type == "cpu" else "torch"
 
 
 @torch.no_grad()
@@ -41,20 +42,48 @@ def match(
     column, and repeat. Each pick that a pair has too few features for costs `penalty`. A face with no features scores
     NaN. When `gallery is probes` and the masks are equal, only half of the pairs are computed.
     """
-    a, b = _checked(probes, gallery, probe_mask, gallery_mask, best)
+    a, b = checked(probes, gallery, probe_mask, gallery_mask, best)
     if not 0 <= penalty < math.inf:
         raise FacetorchError(f"penalty={penalty}: use a finite distance, 0 or more")
     if backend == "auto":
         backend = backend_name(a.device)
     if backend not in MODULES:
         raise FacetorchError(f"backend={backend}: use auto, {', '.join(MODULES)}")
-    found = torch.minimum(a.mask.sum(1)[:, None], b.mask.sum(1)).clamp(max=best)  # [P, G]
-    if not found.any():
-        return torch.full_like(found, torch.nan, dtype=torch.float32)
-    sums = import_module(f"facetorch.matching.{MODULES[backend]}").distance_sums(a, b, int(found.max()))
-    if b is a:
-        sums = sums.triu() + sums.triu(1).T
-    return ((sums + (best - found).float() * penalty) / best).masked_fill(found == 0, torch.nan)
+    if backend == "numba" and a.device.type != "cpu":
+        raise FacetorchError(f"backend=numba needs features on the CPU, not on {a.device}")
+    module = import_module(f"facetorch.matching.{MODULES[backend]}")
+    scores = torch.empty(len(a), len(b), dtype=torch.float32, device=a.device)
+    with torch.autocast(a.device.type, enabled=False):
+        for top in range(0, len(a), BLOCK):
+            rows = slice(top, top + BLOCK)
+            left = a[rows]
+            for start in range(top if b is a else 0, len(b), BLOCK):
+                columns = slice(start, start + BLOCK)
+                right = left if b is a and start == top else b[columns]
+                scores[rows, columns] = block = _block(module, left, right, int(best), penalty)
+                if b is a:
+                    scores[columns, rows] = block.T
+    return scores
+
+
+def _block(module: ModuleType, a: Features, b: Features, best: int, penalty: float) -> Tensor:
+    if len(a) < len(b):  # scores are symmetric, and a back end does its per-face work on the second side
+        return _block(module, b, a, best, penalty).T
+    found = torch.minimum(a.mask.sum(1)[:, None], b.mask.sum(1)).clamp(max=best)  # picks, [P, G]
+    pairs = _in_strips((found > 0).triu() if b is a else found > 0, module.STRIP)
+    sums = torch.full_like(found, torch.nan, dtype=torch.float32)
+    if pairs.numel():
+        sums[pairs[0], pairs[1]] = values = module.pair_sums(a, b, pairs, int(found.max()))
+        if b is a:
+            sums[pairs[1], pairs[0]] = values
+    return (sums + (best - found).float() * penalty) / best
+
+
+def _in_strips(wanted: Tensor, height: int) -> Tensor:
+    """The places [2, N] of a matrix's true entries, column by column in strips of rows, so that faces stay cached."""
+    strips = torch.cat([wanted, wanted.new_zeros(-len(wanted) % height, wanted.shape[1])]).unflatten(0, (-1, height))
+    strip, column, row = strips.mT.nonzero().T
+    return torch.stack([strip * height + row, column])
 
 
 @torch.no_grad()
@@ -65,56 +94,10 @@ def matched_pairs(a: Tensor, b: Tensor, best: int = 100) -> tuple[Tensor, Tensor
     """
     if a.ndim != 2 or b.ndim != 2:
         raise FacetorchError(f"matched_pairs takes two faces [K, D], not {list(a.shape)} and {list(b.shape)}")
-    left, right = _checked(a[None], b[None], None, None, best)
+    left, right = checked(a[None], b[None], None, None, best)
     count = min(best, len(a), len(b))
     if count == 0:
         nothing = torch.zeros(0, dtype=torch.int64, device=a.device)
         return nothing, nothing, nothing.float()
     rows, columns, distances = rounds.picks(left, right, count)
     return rows[0], columns[0], distances[0]
-
-
-def _checked(
-    probes: Tensor, gallery: Tensor, probe_mask: Tensor | None, gallery_mask: Tensor | None, best: int
-) -> tuple[Features, Features]:
-    """Both sides as contiguous float32; one object if they are the same."""
-    if not isinstance(best, Integral) or best < 1:
-        raise FacetorchError(f"best={best}: use a whole number, 1 or more")
-    a = _features("probes", probes, probe_mask)
-    b = a if gallery is probes and gallery_mask is probe_mask else _features("gallery", gallery, gallery_mask)
-    if a.values.shape[2] != b.values.shape[2]:
-        raise FacetorchError(f"probes {list(probes.shape)} and gallery {list(gallery.shape)} differ in feature length")
-    if a.device != b.device:
-        raise FacetorchError(f"probes are on {a.device} and gallery on {b.device}: move them to one device")
-    same = gallery is probes and torch.equal(a.mask, b.mask)
-    origin = None
-    if torch.float64 in (a.values.dtype, b.values.dtype) and a.mask.any():
-        face, slot = a.mask.nonzero()[0]
-        origin = a.values[face, slot].double()  # an offset is taken off before it can use up float32's digits
-
-    def single(side: Features) -> Features:
-        values = side.values if origin is None else side.values - origin
-        return Features(values.float().contiguous(), side.mask.contiguous())
-
-    a = single(a)
-    return a, a if same else single(b)
-
-
-def _features(name: str, values: Tensor, mask: Tensor | None) -> Features:
-    if not isinstance(values, Tensor) or values.is_complex():
-        raise FacetorchError(f"{name} must be a torch tensor of real numbers")
-    if values.ndim != 3 or values.shape[2] == 0:
-        raise FacetorchError(f"{name} must be [faces, features, length], not {list(values.shape)}")
-    if mask is None:
-        mask = torch.ones(values.shape[:2], dtype=torch.bool, device=values.device)
-    if not isinstance(mask, Tensor) or mask.dtype != torch.bool or mask.shape != values.shape[:2]:
-        raise FacetorchError(f"the mask of {name} must be a boolean tensor {list(values.shape[:2])}")
-    values, mask = values.detach(), mask.to(values.device)
-    if values.is_floating_point():
-        bad = mask & ~(torch.maximum(values.amax(2), -values.amin(2)).double() < LARGEST)
-        if bad.any():
-            place = bad.nonzero()[0].tolist()
-            raise FacetorchError(
-                f"{name}{place} holds NaN, infinity or a value past {LARGEST:g}: fix it or mask it out"
-            )
-    return Features(values, mask)

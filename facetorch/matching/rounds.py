@@ -6,22 +6,18 @@ from torch import Tensor
 from facetorch.devices import batch_size, full_precision, in_batches
 from facetorch.face import Features
 
+STRIP = 1  # the order of pairs does not matter here
 
-def distance_sums(probes: Features, gallery: Features, best: int) -> Tensor:
-    """The sum of each pair's picked distances, [P, G]. If `gallery is probes`, only the upper triangle is filled."""
-    device = probes.device
-    (_, height, depth), width = probes.values.shape, gallery.values.shape[1]
-    sums = torch.zeros(len(probes), len(gallery), device=device)
-    wanted = torch.ones_like(sums, dtype=torch.bool)
-    first, second = (wanted.triu() if gallery is probes else wanted).nonzero().unbind(1)
 
-    def tile(pairs: slice) -> None:
-        rows, columns = first[pairs], second[pairs]
-        sums[rows, columns] = picks(probes[rows], gallery[columns], best)[2].nansum(1)
+def pair_sums(a: Features, b: Features, pairs: Tensor, best: int) -> Tensor:
+    """The sum of the picked distances between `a[i]` and `b[j]`, for each column (i, j) of `pairs`."""
+    (_, height, depth), width = a.values.shape, b.values.shape[1]
+
+    def tile(part: slice) -> Tensor:
+        return picks(a[pairs[0, part]], b[pairs[1, part]], best)[2].nansum(1)
 
     bytes_each = 8 * height * width + 16 * (height + width) * depth
-    list(in_batches(tile, len(first), batch_size(device, bytes_each)))
-    return sums
+    return torch.cat(list(in_batches(tile, pairs.shape[1], batch_size(a.device, bytes_each))))
 
 
 @full_precision()

@@ -1,0 +1,138 @@
+"""Short vectors whose distances are lower bounds on the features' distances.
+
+Greedy needs true distances only for the entries that come up as the smallest, a few hundred of 90,000. The kernels
+find those from the bounds. How features are shortened is drawn from the call, and decides its speed, never its scores.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from facetorch.devices import batch_size, full_precision, in_batches
+from facetorch.face import Features
+
+SAMPLE = 256  # features of each side
+RADIUS = 16000  # no short vector is longer, so int16 and float16 hold them, and int32 their products
+# The remainder's length comes from a difference of squares, good to 1e-5 of RADIUS². Above this floor, that and the
+# projection's rounding move two short vectors apart by less than SLACK.
+FLOOR, SLACK = 0.03 * RADIUS, 8.0
+
+
+@dataclass(frozen=True)
+class Costs:
+    """What a kernel's work takes, in multiply-adds of its product of short vectors."""
+
+    widths: tuple[int, ...]  # of short vectors worth trying, ascending
+    search: float  # finding the axes, for each element of a feature
+    project: float  # shortening, for each element of a feature and of its short vector
+    refine: float  # a true distance, for each element of a feature
+    visit: float  # a true distance, besides that
+
+
+@dataclass(frozen=True)
+class Shortener:
+    """Keeps a feature's coordinates on `axes` and the length of what remains, or without axes all of it.
+
+    No step lengthens a distance, so |short(a) - short(b)| <= scale * |a - b| + SLACK before they are rounded.
+    """
+
+    centre: Tensor  # [D]
+    scale: float
+    axes: Tensor | None = None  # [D, width - 1], orthonormal
+
+    def __call__(self, values: Tensor) -> Tensor:
+        """[..., D] to [..., width]."""
+        centred = values - self.centre
+        length = torch.linalg.vector_norm(centred, dim=-1, keepdim=True)
+        factor = (RADIUS / length).clamp_(max=self.scale)  # what lies outside the ball moves onto it
+        if self.axes is None:
+            return centred.mul_(factor)
+        kept = (centred @ self.axes).mul_(factor)
+        remainder = (length * factor).square_() - kept.square().sum(-1, keepdim=True)
+        return torch.cat([kept, remainder.clamp_(min=FLOOR**2).sqrt_()], -1)
+
+    def rounded(self, values: Tensor, dtype: torch.dtype, multiple: int) -> Tensor:
+        """Short vectors of faces [N, K, D] in `dtype`, padded with zeros to a `multiple` of elements."""
+        width = values.shape[2] if self.axes is None else self.axes.shape[1] + 1
+        short = values.new_empty(*values.shape[:2], math.ceil(width / multiple) * multiple, dtype=dtype)
+        short[..., width:] = 0
+
+        def fill(faces: slice) -> None:
+            part = self(values[faces])
+            short[faces, :, :width] = part if dtype.is_floating_point else part.round_()
+
+        list(in_batches(fill, len(values), batch_size(values.device, 16 * values[0].nbytes)))
+        return short
+
+
+# (shortener, first [N], second [N], patience) -> sums [N]; NaN for a pair that needs more true distances than that
+Kernel = Callable[[Shortener, Tensor, Tensor, int], Tensor]
+
+
+@full_precision()
+def bounded_sums(kernel: Kernel, costs: Costs, a: Features, b: Features, pairs: Tensor, best: int) -> Tensor:
+    """Run `kernel` on `pairs` [2, N] at the cheapest width, and again at full width where that was a bad guess."""
+    left, right = _sample(a), _sample(b)
+    sample = torch.cat([left, right])
+    centre = sample.mean(0)
+    lengths = (sample - centre).norm(dim=1).sort().values.tolist()
+    radius = min(1.1 * lengths[-1], 2 * lengths[len(lengths) * 9 // 10])
+    whole = Shortener(centre, RADIUS / max(radius, 1e-12))
+
+    entries, depth = a.values.shape[1] * b.values.shape[1], len(centre)
+    short = _cheapest(whole, left, right, costs, a, b, pairs.shape[1], best)
+    if short is whole:
+        return kernel(whole, *pairs, entries)
+    sums = kernel(short, *pairs, best + int(entries * depth / (costs.refine * depth + costs.visit)))
+    again = sums.isnan().nonzero()[:, 0]
+    if len(again):
+        sums[again] = kernel(whole, *pairs[:, again], entries)
+    return sums
+
+
+def _sample(side: Features) -> Tensor:
+    """Up to SAMPLE valid features from all over the faces, [S, D]. Golden-ratio steps fall in with no period."""
+    valid = side.mask.flatten().nonzero()[:, 0]
+    if len(valid) > SAMPLE:
+        places = torch.arange(SAMPLE, device=side.device, dtype=torch.float64) * (math.sqrt(5) - 1) / 2
+        valid = valid[(places.frac() * len(valid)).long().unique()]
+    return side.values.flatten(0, 1).index_select(0, valid)
+
+
+def _cheapest(
+    whole: Shortener, left: Tensor, right: Tensor, costs: Costs, a: Features, b: Features, pairs: int, best: int
+) -> Shortener:
+    """Try each width on the two samples, as if they were a pair of faces."""
+    depth = len(whole.centre)
+    height, columns = (float(side.mask.sum()) / len(side) for side in (a, b))
+    entries = height * columns
+    features = a.mask.numel() + (0 if b is a else b.mask.numel())
+    widths = [width for width in costs.widths if 2 * width <= depth and width < len(left)]
+    choice, least = whole, entries * depth
+    if not widths or pairs * least < 2 * costs.search * depth:
+        return whole
+    if b is a:
+        left, right = left[::2], left[1::2]
+    axes = _principal_axes(whole(torch.cat([left, right])) / RADIUS, widths[-1] - 1)
+    true = torch.cdist(whole(left), whole(right))
+    last_pick = true.amin(1).quantile(min(1.5 * best / min(height, columns), 0.95))
+    for width in widths:
+        short = replace(whole, axes=axes[:, : width - 1].contiguous())
+        misleading = float(((torch.cdist(short(left), short(right)) < last_pick) & (true > last_pick)).sum())
+        # About half of them are struck before they come up.
+        refining = misleading / true.numel() * entries / 2 * (costs.refine * depth + costs.visit)
+        cost = entries * width + refining + features / pairs * depth * width * costs.project
+        if cost < least:
+            choice, least = short, cost
+    return choice
+
+
+def _principal_axes(sample: Tensor, count: int) -> Tensor:
+    """[D, count], by subspace iteration from some of the sample's own rows. Rough axes only loosen the bounds."""
+    axes = sample[:: len(sample) // count][:count].T
+    for _ in range(2):
+        axes = torch.linalg.qr(sample.T @ (sample @ axes)).Q
+    return axes

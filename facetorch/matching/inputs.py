@@ -1,0 +1,60 @@
+"""What the matcher accepts."""
+
+from numbers import Integral
+
+import torch
+from torch import Tensor
+
+from facetorch.errors import FacetorchError
+from facetorch.face import Features
+
+LARGEST = 1e15  # sums of squares stay finite in float32
+MOST_FEATURES = 16384  # a face; one pair's distances then take 1 GB
+
+
+def checked(
+    probes: Tensor, gallery: Tensor, probe_mask: Tensor | None, gallery_mask: Tensor | None, best: int
+) -> tuple[Features, Features]:
+    """Both sides as contiguous float32; one object if they are the same."""
+    if not isinstance(best, Integral) or best < 1:
+        raise FacetorchError(f"best={best}: use a whole number, 1 or more")
+    a = _features("probes", probes, probe_mask)
+    b = a if gallery is probes and gallery_mask is probe_mask else _features("gallery", gallery, gallery_mask)
+    if a.values.shape[2] != b.values.shape[2]:
+        raise FacetorchError(f"probes {list(probes.shape)} and gallery {list(gallery.shape)} differ in feature length")
+    if a.device != b.device:
+        raise FacetorchError(f"probes are on {a.device} and gallery on {b.device}: move them to one device")
+    same = gallery is probes and torch.equal(a.mask, b.mask)
+    origin = None
+    if torch.float64 in (a.values.dtype, b.values.dtype) and a.mask.any():
+        face, slot = a.mask.nonzero()[0]
+        origin = a.values[face, slot].double()  # an offset is taken off before it can use up float32's digits
+
+    def single(side: Features) -> Features:
+        values = side.values if origin is None else side.values - origin
+        return Features(values.float().contiguous(), side.mask.contiguous())
+
+    a = single(a)
+    return a, a if same else single(b)
+
+
+def _features(name: str, values: Tensor, mask: Tensor | None) -> Features:
+    if not isinstance(values, Tensor) or values.is_complex():
+        raise FacetorchError(f"{name} must be a torch tensor of real numbers")
+    if values.ndim != 3 or values.shape[2] == 0:
+        raise FacetorchError(f"{name} must be [faces, features, length], not {list(values.shape)}")
+    if values.shape[1] > MOST_FEATURES:
+        raise FacetorchError(f"{name} has {values.shape[1]} features a face; the limit is {MOST_FEATURES}")
+    if mask is None:
+        mask = torch.ones(values.shape[:2], dtype=torch.bool, device=values.device)
+    if not isinstance(mask, Tensor) or mask.dtype != torch.bool or mask.shape != values.shape[:2]:
+        raise FacetorchError(f"the mask of {name} must be a boolean tensor {list(values.shape[:2])}")
+    values, mask = values.detach(), mask.to(values.device)
+    if values.is_floating_point() and values.numel() and not all(abs(float(x)) < LARGEST for x in values.aminmax()):
+        bad = mask & ~(torch.maximum(values.amax(2), -values.amin(2)).double() < LARGEST)
+        if bad.any():
+            place = bad.nonzero()[0].tolist()
+            raise FacetorchError(
+                f"{name}{place} holds NaN, infinity or a value past {LARGEST:g}: fix it or mask it out"
+            )
+    return Features(values, mask)
