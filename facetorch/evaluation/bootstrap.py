@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from facetorch.devices import batch_size, full_precision
-from facetorch.evaluation.pairs import Trials
+from facetorch.evaluation.pairs import Comparisons, Trials
 from facetorch.evaluation.tradeoff import OperatingPoint, Tradeoff, spread
 
 THRESHOLDS_A_SIDE = 100
@@ -42,6 +42,28 @@ def accepted_rounds(weights: Tensor, values: Tensor, people: Tensor, thresholds:
     """The share of `values` [N] that are at most each of the rising `thresholds` [T], in each round: [rounds, T]."""
     shape = weights.shape[1], len(thresholds) + 1
     return _shares(weights, _count(people, torch.bucketize(values, thresholds), shape))
+
+
+@full_precision()
+def rank_rounds(weights: Tensor, comparisons: Comparisons, probes: Tensor, ranks: Sequence[int]) -> list[Tensor]:
+    """The share of `probes` ([P] bool) within each of the rising `ranks`, in each round.
+
+    Redrawing the probes' people is half of it. The gallery is a sample too: one more rival, or one fewer, decides the
+    probes that are just outside a rank. Chance at single pairs is in the first half already, so the rivals' effect is
+    scaled to the part that different people's probes have in common.
+    """
+    rank, people = comparisons.rank, comparisons.pairs.probe_people
+    found = accepted_rounds(weights, rank[probes], people[probes], rank.new_tensor(ranks))  # [rounds, ranks]
+    effects = weights.new_zeros(weights.shape[1], len(ranks))
+    for column, limit in enumerate(ranks):
+        near = probes & (rank == limit + 1)
+        rows, rivals = comparisons.ahead[near].nonzero(as_tuple=True)
+        decided = torch.bincount(rivals, minlength=len(comparisons.rival_people)).to(weights.dtype)
+        decided -= decided.mean()
+        by_pair = (people[near][rows] * len(decided) + rivals).unique(return_counts=True)[1]
+        common = (1 - by_pair.square().sum() / decided.square().sum().clamp(min=1e-30)).clamp(min=0).sqrt()
+        effects[comparisons.rival_people, column] = common * decided / probes.sum()
+    return list((found - weights @ effects).unbind(1))
 
 
 def _false_match_rounds(weights: Tensor, trials: Trials, thresholds: Tensor) -> Tensor:

@@ -18,12 +18,15 @@ class Estimate:
 
     value: float
     people: int
+    trials: int  # the most independent trials that it can be worth
     rounds: Tensor | None = None  # [rounds]
 
 
 def _variance(rounds: Tensor, people: int) -> float:
-    rounds = rounds[~rounds.isnan()].double()
-    return float(rounds.var()) * people / (people - 1) if len(rounds) > 1 else 0.0
+    """Widened for few people: by Bessel's factor, and by Student's t over Z in its Cornish-Fisher series."""
+    rounds, freedom = rounds[~rounds.isnan()].double(), people - 1
+    student = 1 + (Z**2 + 1) / (4 * freedom) + (5 * Z**4 + 16 * Z**2 + 3) / (96 * freedom**2)
+    return float(rounds.var()) * people / freedom * student**2 if len(rounds) > 1 else 0.0
 
 
 def interval(estimate: Estimate) -> tuple[float, float] | None:
@@ -32,7 +35,22 @@ def interval(estimate: Estimate) -> tuple[float, float] | None:
     if estimate.rounds is None or people < 2:
         return None
     variance = _variance(estimate.rounds, people)
-    trials = rate * (1 - rate) / variance if variance > 1e-14 and 0 < rate < 1 else people
+    # Where nothing varies, the data cannot show that one person's trials are worth more than one.
+    trials = min(rate * (1 - rate) / variance, estimate.trials) if variance > 1e-13 and 0 < rate < 1 else people
     pull = Z**2 / trials
     centre, half = rate + pull / 2, sqrt(pull * rate * (1 - rate) + pull**2 / 4)
     return max(0.0, min(rate, (centre - half) / (1 + pull))), min(1.0, max(rate, (centre + half) / (1 + pull)))
+
+
+def difference_interval(first: Estimate, second: Estimate) -> tuple[float, float] | None:
+    """For `second` less `first`, whose rounds drew the same people.
+
+    As Agresti and Min do for matched pairs, half a disagreement is added each way, so that two runs without errors
+    are not declared exactly equal.
+    """
+    people = min(first.people, second.people)
+    if first.rounds is None or second.rounds is None or people < 2:
+        return None
+    variance = _variance(second.rounds - first.rounds, people) + 1 / min(first.trials, second.trials) ** 2
+    difference, half = second.value - first.value, Z * sqrt(variance)
+    return max(-1.0, difference - half), min(1.0, difference + half)

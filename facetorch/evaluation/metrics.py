@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from facetorch.evaluation.bootstrap import accepted_rounds, draw_people, tradeoff_rounds
+from facetorch.evaluation.bootstrap import draw_people, rank_rounds, tradeoff_rounds
 from facetorch.evaluation.groups import breakdown_groups, expression_groups
 from facetorch.evaluation.intervals import Estimate, interval
+from facetorch.evaluation.mistakes import Mistakes, worst_errors
 from facetorch.evaluation.pairs import Comparisons, Pairs, Trials
 from facetorch.evaluation.scores import Scores
 from facetorch.evaluation.settings import Reporting
@@ -30,7 +31,9 @@ class Result:
     estimates: dict[str, Estimate | None] = field(default_factory=dict)
     points: dict[str, OperatingPoint] = field(default_factory=dict)
     unsupported: list[str] = field(default_factory=list)
+    # cmc: (rank, rate); det: (FMR, FNMR); open_set: (FPIR, FNIR); distributions: (edges, genuine, impostor)
     curves: dict[str, tuple[np.ndarray, ...]] = field(default_factory=dict)
+    least_rates: dict[str, float] = field(default_factory=dict)  # the lowest FMR (det) and FPIR (open_set) supported
 
     def summary(self) -> dict[str, Any]:
         """The entry of metrics.json."""
@@ -47,6 +50,7 @@ class Result:
 class Results:
     scores: dict[str, dict[str, Result]]  # channel -> group
     breakdowns: dict[str, dict[str, dict[str, Result]]]  # column -> channel -> value
+    mistakes: dict[str, Mistakes]  # by channel
 
 
 def measure(scores: Scores, settings: Reporting, device: torch.device | str | None = None) -> Results:
@@ -55,12 +59,14 @@ def measure(scores: Scores, settings: Reporting, device: torch.device | str | No
     groups = expression_groups(scores, pairs.device)
     breakdowns = breakdown_groups(scores, settings.by, pairs.device)
     weights = draw_people(pairs.people, settings.rounds, settings.seed, pairs.device) if settings.rounds else None
-    results = Results({}, {column: {} for column in breakdowns})
+    results = Results({}, {column: {} for column in breakdowns}, {})
     for channel, distances in scores.channels.items():
         meter = _Meter(Comparisons(pairs, distances), settings, weights)
+        results.mistakes[channel] = worst_errors(meter.comparisons)
         results.scores[channel] = {name: meter.result(probes) for name, probes in groups.items()}
         for column, values in breakdowns.items():
             results.breakdowns[column][channel] = {value: meter.result(probes) for value, probes in values.items()}
+        del meter  # before the next channel takes as much memory
     return results
 
 
@@ -93,15 +99,16 @@ class _Meter:
         result.estimates.update({f"rank{rank}": None for rank in wanted})
         if not len(ranks):
             return
-        size = self.comparisons.gallery_size
+        size = len(self.comparisons.rival_people)
         found = torch.bincount(ranks[ranks < inf].long(), minlength=size + 1)[1:].cumsum(0)
         cmc = found.cpu().numpy() / len(ranks)
         result.curves["cmc"] = np.arange(1, size + 1), cmc
         rounds: Sequence[Tensor | None] = [None] * len(wanted)
         if self.weights is not None:
-            rounds = accepted_rounds(self.weights, ranks, people, ranks.new_tensor(wanted)).unbind(1)
+            rounds = rank_rounds(self.weights, self.comparisons, probes, wanted)
         for rank, values in zip(wanted, rounds, strict=True):
-            result.estimates[f"rank{rank}"] = Estimate(float(cmc[min(rank, size) - 1]), result.counts["people"], values)
+            rate = float(cmc[min(rank, size) - 1])
+            result.estimates[f"rank{rank}"] = Estimate(rate, result.counts["people"], len(ranks), values)
 
     def _verification(self, result: Result, trials: Trials) -> None:
         tradeoff = Tradeoff(trials)
@@ -117,15 +124,17 @@ class _Meter:
         if not tradeoff.defined:
             return
         result.curves["det"] = tuple(rates.cpu().numpy() for rates in tradeoff.curve())
-        people = result.counts["people"]
+        least = result.least_rates["det"] = LEAST_ERRORS * (2 if self.pairs.doubled else 1) / tradeoff.impostor_count
+        people, count = result.counts["people"], tradeoff.genuine_count
         eer_rounds, fnmr_rounds = self._rounds(trials, tradeoff, list(fars.values()))
         point = result.points["eer"] = tradeoff.equal_error()
-        result.estimates["eer"] = Estimate((point.fmr + point.fnmr) / 2, people, eer_rounds)
+        # Half of the EER comes from the genuine pairs, and so a quarter of their variance.
+        result.estimates["eer"] = Estimate((point.fmr + point.fnmr) / 2, people, 4 * count, eer_rounds)
         for (name, far), rounds in zip(fars.items(), fnmr_rounds, strict=True):
             point = result.points[name] = tradeoff.at_fmr(far)
-            accepted = round((1 - point.fnmr) * tradeoff.genuine_count) / tradeoff.genuine_count
-            result.estimates[name] = Estimate(accepted, people, None if rounds is None else 1 - rounds)
-            if tradeoff.impostor_count / (2 if self.pairs.doubled else 1) < LEAST_ERRORS / far:
+            accepted = round((1 - point.fnmr) * count) / count
+            result.estimates[name] = Estimate(accepted, people, count, None if rounds is None else 1 - rounds)
+            if far < least:
                 result.unsupported.append(name)
 
     def _open_set(self, result: Result, trials: Trials) -> None:
@@ -136,11 +145,12 @@ class _Meter:
         if not tradeoff.defined:
             return
         result.curves["open_set"] = tuple(rates.cpu().numpy() for rates in tradeoff.curve())
+        least = result.least_rates["open_set"] = LEAST_ERRORS / tradeoff.impostor_count
         _, fnir_rounds = self._rounds(trials, tradeoff, list(fpirs.values()))
         for (name, fpir), rounds in zip(fpirs.items(), fnir_rounds, strict=True):
             point = result.points[name] = tradeoff.at_fmr(fpir)
-            result.estimates[name] = Estimate(point.fnmr, result.counts["people"], rounds)
-            if tradeoff.impostor_count < LEAST_ERRORS / fpir:
+            result.estimates[name] = Estimate(point.fnmr, result.counts["people"], tradeoff.genuine_count, rounds)
+            if fpir < least:
                 result.unsupported.append(name)
 
     def _rounds(

@@ -59,15 +59,14 @@ class Comparisons:
         self.impostor = known.masked_fill_(~pairs.impostor, inf)  # [P, G]
         self.mate = known.new_full((len(known),), inf).scatter_reduce_(0, pairs.rows, self.genuine, "amin")  # [P]
 
+        rivals, self.rival_people = self.impostor, pairs.gallery_people  # [P, people], [people]
         people, person = pairs.gallery_people.unique(return_inverse=True)
-        rivals = self.impostor  # [P, people]: a person is as near as their nearest scan
-        if len(people) < len(person):
-            rivals = known.new_full((len(known), len(people)), inf)
+        if len(people) < len(person):  # a person is as near as their nearest scan
+            rivals, self.rival_people = known.new_full((len(known), len(people)), inf), people
             rivals.scatter_reduce_(1, person.expand_as(known), self.impostor, "amin")
-        self.gallery_size = len(people)
         self.rival = rivals.amin(1)  # [P]
-        ahead = (rivals <= self.mate[:, None]).sum(1)  # a tie counts against the probe
-        self.rank = torch.where(self.mate < inf, ahead + 1.0, inf)  # [P]
+        self.ahead = rivals <= self.mate[:, None]  # [P, people]: a tie counts against the probe
+        self.rank = torch.where(self.mate < inf, self.ahead.sum(1, dtype=torch.int32) + 1.0, inf)  # [P]
 
     def verification(self, probes: Tensor) -> Trials:
         """One trial for each pair of the chosen probes ([P] bool). Strangers take no part."""

@@ -67,12 +67,15 @@ class Run:
 
     def save(self, out: Path | str, reporting: Reporting | None = None) -> None:
         """Write the run's folder. metrics.json comes last, so a folder that has one is complete."""
+        from facetorch.report.folder import write_report  # loads matplotlib
+
         self.reporting = reporting or self.reporting
         out, metrics = Path(out), self.metrics
         out.mkdir(parents=True, exist_ok=True)
         (out / "metrics.json").unlink(missing_ok=True)
         write_scores(out / "scores.npz", self.scores)
         write_csv(out / "scans.csv", self.scans, SCAN_COLUMNS)
+        write_report(out, self, metrics)
         write_json(out / "metrics.json", metrics)
 
     @classmethod

@@ -70,6 +70,29 @@ def rates_table(metrics: Metrics, column: str | None = None, names: Sequence[str
     return Table(["Channel", column or "Group", "Probes", *map(label, names)], rows, 2, footnotes(rows))
 
 
+def rate_names(metrics: Metrics) -> list[str]:
+    """The rates that every entry of this run has."""
+    return list(next(iter(metrics["scores"].values()))["all"]["intervals"])
+
+
+def thresholds_table(metrics: Metrics) -> Table:
+    """Each operating point's threshold on all probes, and the errors that it really gives."""
+    rows = [
+        [
+            channel_cell(metrics, channel),
+            Cell(label(name), UNSUPPORTED if name in groups["all"]["unsupported"] else ""),
+            Cell("n/a" if point["threshold"] is None else f"{point['threshold']:.6g}"),
+            Cell(f"{100 * point['fmr']:.3g}"),
+            Cell(f"{100 * point['fnmr']:.3g}"),
+        ]
+        for channel, groups in metrics["scores"].items()
+        for name, point in groups["all"]["operating_points"].items()
+    ]
+    header = ["Channel", "Operating point", "Threshold", "FMR or FPIR (%)", "FNMR or FNIR (%)"]
+    note = "A distance is accepted if it is below the threshold, so tied scores are accepted or rejected together."
+    return Table(header, rows, 2, footnotes(rows), [note])
+
+
 def remarks(metrics: Metrics) -> list[str]:
     """What a reader must know before quoting the rates."""
     lines = ["These faces are synthetic: the rates say nothing about real scans."] if metrics.get("synthetic") else []

@@ -1,0 +1,108 @@
+"""How often the 95% intervals hold the true rate: `python -m experiments.interval_coverage`.
+
+Distances are Gaussian, with a share of their variance owed to the people involved, so the true rates are known.
+"""
+
+import argparse
+from dataclasses import dataclass
+from math import sqrt
+
+import numpy as np
+import torch
+from scipy.optimize import brentq
+from scipy.special import ndtr, ndtri
+
+from facetorch.evaluation.intervals import Estimate, interval
+from facetorch.evaluation.metrics import measure
+from facetorch.evaluation.scores import Scores
+from facetorch.evaluation.settings import Reporting
+from facetorch.report.formats import Cell, Table, as_markdown
+from facetorch.report.tables import label, percent
+
+RATES = ("rank1", "eer", "vr_at_far_0.01", "vr_at_far_0.001")
+IMPOSTOR_SHARE = 0.1  # of an impostor distance's variance: for each of the two people, and again for their pairing
+
+
+@dataclass(frozen=True)
+class Population:
+    people: int
+    probes_each: int
+    separation: float  # between the genuine and impostor means, in standard deviations
+    personal: float = 0.4  # the share of a genuine distance's variance that is the same for all of a person's probes
+    failed: float = 0  # the chance that a gallery scan fails, and with it all of its person's probes
+
+    def sample(self, rng: np.random.Generator) -> Scores:
+        person = np.arange(self.people).repeat(self.probes_each)
+        typical, pairing = rng.normal(size=self.people), rng.normal(size=(self.people, self.people))
+        shared = typical[:, None] + typical + (pairing + pairing.T) / sqrt(2)
+        distances = sqrt(IMPOSTOR_SHARE) * shared[person]
+        distances += sqrt(1 - 3 * IMPOSTOR_SHARE) * rng.normal(size=distances.shape)
+        genuine = sqrt(self.personal) * rng.normal(size=self.people)[person]
+        genuine += sqrt(1 - self.personal) * rng.normal(size=len(person))
+        distances[np.arange(len(person)), person] = genuine - self.separation
+        distances[:, rng.random(self.people) < self.failed] = np.nan
+        probes, gallery = [str(number) for number in person], [str(number) for number in range(self.people)]
+        mask = torch.ones(distances.shape, dtype=torch.bool)
+        paths = [f"probe {row}" for row in range(len(person))]
+        return Scores({"shape": torch.from_numpy(distances).float()}, mask, probes, gallery, paths, gallery)
+
+    def truth(self) -> dict[str, float]:
+        nodes, weights = np.polynomial.hermite_e.hermegauss(120)
+        # A mate at distance d leads if every rival, less the probe's own share, lies beyond it. What is left of the
+        # rivals is independent, and d less that share is Gaussian.
+        lead = sqrt(1 + IMPOSTOR_SHARE) * nodes - self.separation
+        kept = 1 - self.failed
+        leads = (1 - kept * ndtr(lead / sqrt(1 - IMPOSTOR_SHARE))) ** (self.people - 1)
+        crossing = brentq(lambda at: ndtr(at) + kept * ndtr(at + self.separation) - 1, -10, 10)
+        verified = {f"vr_at_far_{far}": float(kept * ndtr(ndtri(far) + self.separation)) for far in (0.01, 0.001)}
+        return {"rank1": float(kept * leads @ weights / weights.sum()), "eer": float(ndtr(crossing)), **verified}
+
+
+POPULATIONS = (
+    Population(100, 4, 0.5),
+    Population(100, 4, 2.5),
+    Population(100, 4, 4.0),
+    Population(100, 4, 5.0),
+    Population(100, 4, 5.5),
+    Population(100, 10, 3.0, personal=0.8),
+    Population(200, 1, 3.0),
+    Population(200, 1, 5.0),
+    Population(30, 5, 3.0),
+    Population(150, 4, 5.0, failed=0.02),
+    Population(466, 2, 5.5),
+)
+
+
+def estimates(population: Population, runs: int, rounds: int, seed: int) -> list[dict[str, Estimate | None]]:
+    rng = np.random.default_rng(seed)
+    settings = (Reporting(rounds=rounds, seed=run, ranks=(), fars=(0.01,)) for run in range(runs))
+    return [measure(population.sample(rng), each).scores["shape"]["all"].estimates for each in settings]
+
+
+def coverage(population: Population, runs: int, rounds: int, seed: int = 0) -> dict[str, float]:
+    found, truth = estimates(population, runs, rounds, seed), population.truth()
+
+    def holds(estimate: Estimate | None, rate: float) -> bool:
+        bounds = estimate and interval(estimate)
+        return bool(bounds and bounds[0] <= rate <= bounds[1])
+
+    return {name: sum(holds(run[name], truth[name]) for run in found) / runs for name in RATES}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--rounds", type=int, default=Reporting().rounds)
+    parser.add_argument("--seed", type=int, default=1)
+    args = parser.parse_args()
+    rows = []
+    for population in POPULATIONS:
+        covered, truth = coverage(population, args.runs, args.rounds, args.seed), population.truth()
+        cells = [Cell(percent(covered[name]), aside=f"({percent(truth[name])})") for name in RATES]
+        rows.append([Cell(f"{population.people} x {population.probes_each}"), *cells])
+    note = "Percent of runs whose interval holds the true rate, which is in brackets."
+    print(as_markdown(Table(["People x probes", *map(label, RATES)], rows, 1, notes=[note])))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,49 @@
+"""Everything in a run's folder that is there to be read or put in a paper."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from facetorch.report.figures import FIGURES, pictures
+from facetorch.report.formats import as_latex, as_markdown
+from facetorch.report.page import render
+from facetorch.report.spreadsheet import write_csv
+from facetorch.report.tables import Metrics, headline_table, rate_names
+from facetorch.storage.files import replacing
+
+if TYPE_CHECKING:
+    from facetorch.evaluation.run import Run
+
+
+def write_report(out: Path, run: "Run", metrics: Metrics) -> None:
+    """report.html, the table in three formats, and figures/."""
+    drawn, table = pictures(run.results.scores, bool(metrics.get("synthetic"))), headline_table(metrics)
+    texts = {"report.html": render(run, metrics, drawn), "table.md": as_markdown(table), "table.tex": as_latex(table)}
+    files = {name: text.encode() for name, text in texts.items()}
+    for picture in drawn:
+        files |= {f"figures/{picture.name}.png": picture.png, f"figures/{picture.name}.pdf": picture.pdf}
+    (out / "figures").mkdir(exist_ok=True)
+    for stale in {f"figures/{name}.{suffix}" for name in FIGURES for suffix in ("png", "pdf")} - files.keys():
+        (out / stale).unlink(missing_ok=True)
+    for name, content in files.items():
+        with replacing(out / name) as file:
+            file.write(content)
+    write_csv(out / "table.csv", _rows(metrics))
+
+
+def _rows(metrics: Metrics) -> Iterator[dict[str, Any]]:
+    """Every rate as a fraction, with its interval and marks: the expression groups, then the breakdowns."""
+    names = rate_names(metrics)
+    for column, channels in [("", metrics["scores"]), *metrics["breakdowns"].items()]:
+        for channel, groups in channels.items():
+            for group, entry in groups.items():
+                row = {"channel": channel, "by": column, "group": group}
+                row |= {count: entry[count] for count in ("probes", "people", "genuine_pairs", "impostor_pairs")}
+                for name in names:
+                    low, high = entry["intervals"][name] or (None, None)
+                    row |= {name: entry[name], f"{name}_low": low, f"{name}_high": high}
+                yield row | {
+                    "unsupported": " ".join(entry["unsupported"]),
+                    "row_normalized": channel in metrics["row_normalized"],
+                    "synthetic": bool(metrics.get("synthetic")),
+                }
