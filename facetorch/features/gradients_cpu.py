@@ -6,16 +6,11 @@ from functools import cache
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
 from facetorch.features import gradients
-from facetorch.features.batches import on_cores
+from facetorch.features.cpu import F, U, kernel, on_cores
 from facetorch.features.keypoints import ORIENTATION_BINS, Spots
-
-F = np.float32
-U = np.uint32
-kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "nnan", "nsz"})
 
 
 def orientations(space: Tensor, spots: Spots) -> Tensor:
@@ -80,7 +75,7 @@ def _descriptors(space, levels, frames, out, cells, clip):
     offsets, place, work = _workspace(side)
     dx, dy, length, direction = work[0], work[1], work[2], work[3]
     votes, strips = np.empty((side, side * 8), F), np.empty((4, side * 8), F)
-    flat, sums = votes.ravel(), np.empty(8, F)
+    flat = votes.ravel()
     for k in range(len(out)):
         if not levels[k, 3]:
             continue
@@ -141,7 +136,7 @@ def _window(space, level, frame, offsets, place, work):
         column = min(max(centre_column + cos * u[i] - sin * v[i], F(0)), F(width - 1))
         row = min(max(centre_row + sin * u[i] + cos * v[i], F(0)), F(height - 1))
         left, top = min(np.floor(column), F(width - 2)), min(np.floor(row), F(height - 2))
-        place[i] = np.int32(top) * np.int32(width) + np.int32(left)
+        place[i] = min(U(np.int32(top) * width + np.int32(left)), U((height - 1) * width - 2))  # in bounds even for NaN
         across[i], down[i] = column - left, row - top
     upper, lower = space[start:], space[start + width :]
     for i in range(len(place)):

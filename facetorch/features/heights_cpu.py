@@ -1,16 +1,10 @@
 """The CPU twin of `heights.heights_torch`. A patch stays in the cache, and a node that has settled drops out."""
 
 import numpy as np
-import torch
-from numba import njit
 from torch import Tensor
 
-from facetorch.features.batches import on_cores
+from facetorch.features.cpu import F, U, kernel, on_cores
 from facetorch.features.heights import LEAST_SLOPE, SETTLED_MM
-
-F = np.float32
-U = np.uint32
-kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "nnan", "nsz"})
 
 
 def heights_cpu(depth: Tensor, axes: Tensor, nodes: Tensor, lookups: int) -> Tensor:
@@ -65,7 +59,7 @@ def _locate(count, plane, u, v, height, rows, columns, place, across, down):
         column = min(max(oc + u[i] * xc + v[i] * yc + height[i] * nc, F(0)), F(columns - 1))
         row = min(max(orow + u[i] * xr + v[i] * yr + height[i] * nr, F(0)), F(rows - 1))
         left, top = min(np.floor(column), F(columns - 2)), min(np.floor(row), F(rows - 2))
-        place[i] = np.int32(top * F(columns) + left)
+        place[i] = min(U(np.int32(top * F(columns) + left)), U((rows - 1) * columns - 2))  # in bounds even for NaN
         across[i], down[i] = column - left, row - top
 
 

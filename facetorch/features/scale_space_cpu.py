@@ -7,10 +7,9 @@ import torch
 from numba import njit
 from torch import Tensor
 
-from facetorch.features.batches import on_cores
+from facetorch.features.cpu import kernel, on_cores
 from facetorch.features.scale_space import BORDER, Octave, blur_matrices
 
-kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "nnan", "nsz"})
 TAPS = 6  # summed in one pass over a row
 
 

@@ -70,3 +70,13 @@ def people(count, size=81, noise=0, device="cpu"):
     faces = make_faces(depth, grey, pixel_mm, device=device)
     faces.digest.add_(noise)
     return faces
+
+
+def turned(surface, rotation, size=161):
+    """The range image of the surface z = `surface`(x, y) after `rotation`, a 3 x 3 matrix, about the origin."""
+    x, y = grid_mm(size)
+    z = np.zeros_like(x)
+    for _ in range(60):
+        a, b, c = np.einsum("ij,ikl->jkl", rotation, np.stack([x, y, z]))
+        z = np.clip(z + 0.7 * (surface(a, b) - c), -90, 90)
+    return z
