@@ -1,0 +1,74 @@
+"""Scans as dense point clouds, and padded batches of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from facetorch.face import Batch
+from facetorch.mesh import surface_points
+from facetorch.scan import Scan
+
+MESH_POINTS = 200_000  # about 1 mm apart on a whole bust
+SAMPLE_POINTS = 2048  # enough to measure a scan's extent
+
+
+@dataclass(frozen=True, eq=False)
+class Cloud:
+    """One scan on the CPU, in the file's units and axes, moved so that float32 keeps its detail."""
+
+    points: Tensor  # [3, N] float32, relative to `centre`
+    colors: Tensor | None  # [3, N] uint8
+    centre: np.ndarray  # [3] float64: the middle of the box that holds all but stray points
+    extent: np.ndarray  # [3] float64: that box's sides
+    nose: tuple[float, float, float] | None
+    digest: int
+
+    def __len__(self) -> int:
+        return self.points.shape[1]
+
+
+def prepare(scan: Scan) -> Cloud:
+    """The per-scan work that comes before batching. Reader threads do it while the device is busy."""
+    points, colors = surface_points(scan, MESH_POINTS)
+    xyz = points.numpy()
+    sample = np.sort(xyz[:: len(xyz) // SAMPLE_POINTS | 1], axis=0) if len(xyz) else np.zeros((1, 3), np.float32)
+    stray = len(sample) // 200
+    low, high = sample[stray], sample[-1 - stray]
+    centre = low / 2 + high / 2
+    planar = torch.from_numpy(np.subtract(xyz.T, centre[:, None], order="C"))
+    if colors is not None:
+        colors = torch.from_numpy((colors.numpy() * 255 + 0.5).T.astype(np.uint8, order="C"))
+    return Cloud(planar, colors, centre.astype(float), high.astype(float) - low, scan.nose, scan.digest)
+
+
+@dataclass(frozen=True, eq=False)
+class ScanBatch(Batch):
+    points: Tensor  # [B, 3, N] float32, padded with NaN
+    colors: Tensor  # [B, 3, N] uint8
+
+    @classmethod
+    def pad(cls, clouds: Sequence[Cloud], device: torch.device) -> "ScanBatch":
+        shape = len(clouds), 3, max(1, *map(len, clouds))
+        points = torch.full(shape, torch.nan, dtype=torch.float32, device=device)
+        colors = torch.zeros(shape, dtype=torch.uint8, device=device)
+        for row, cloud in enumerate(clouds):
+            points[row, :, : len(cloud)].copy_(cloud.points, non_blocking=True)
+            if cloud.colors is not None:
+                colors[row, :, : len(cloud)].copy_(cloud.colors, non_blocking=True)
+        return cls(points, colors)
+
+    def within(self, centre: Tensor, radius: Tensor) -> "ScanBatch":
+        """The points within `radius` [B] of `centre` [B, 3], in a shorter batch."""
+        x, y, z = (self.points - centre[..., None]).square_().unbind(1)
+        inside = x.add_(y).add_(z) < radius[:, None] ** 2  # [B, N]
+        place = inside.cumsum(1)
+        counts = place[:, -1:].clone()
+        length = max(int(counts.max()), 1)
+        every = torch.arange(max(inside.shape[1], length), device=self.device)
+        source = place.new_zeros(len(self), length + 1).scatter_(1, place.mul_(inside), every.expand_as(place))
+        source = source[:, None, 1:].expand(-1, 3, -1)
+        points = self.points.gather(2, source).masked_fill_((every[:length] >= counts)[:, None], torch.nan)
+        return ScanBatch(points, self.colors.gather(2, source))

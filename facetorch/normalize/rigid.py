@@ -1,0 +1,41 @@
+"""Batched 4 x 4 transforms."""
+
+import torch
+from torch import Tensor
+
+
+def affine(linear: Tensor, shift: Tensor) -> Tensor:
+    """[..., 3, 3] and [..., 3] -> [..., 4, 4]."""
+    matrix = linear.new_zeros(*linear.shape[:-2], 4, 4)
+    matrix[..., :3, :3], matrix[..., :3, 3], matrix[..., 3, 3] = linear, shift, 1
+    return matrix
+
+
+def inverse(pose: Tensor) -> Tensor:
+    """Of a rotation, a uniform scale and a shift."""
+    linear = pose[..., :3, :3]
+    back = linear.mT / linear[..., :1, :].square().sum(-1, keepdim=True)
+    return affine(back, -(back * pose[..., None, :3, 3]).sum(-1))
+
+
+def turn(vector: Tensor) -> Tensor:
+    """Cayley's rotation [..., 3, 3] about `vector` [..., 3], by its length in radians when that is small."""
+    eye = torch.eye(3, dtype=vector.dtype, device=vector.device)
+    half = vector / 2
+    skew = torch.linalg.cross(eye.expand(*half.shape, 3), half[..., None, :])
+    square = half.square().sum(-1)[..., None, None]
+    return ((1 - square) * eye + 2 * (half[..., None] * half[..., None, :] + skew)) / (1 + square)
+
+
+def transform(pose: Tensor, points: Tensor) -> Tensor:
+    """[B, 4, 4] and [B, 3, N] -> [B, 3, N]. No matrix product: its rounding would vary with the padding."""
+    pose = pose[:, :3].to(points.dtype)
+    moved = pose[..., 0:1] * points[:, 0:1]
+    moved += pose[..., 1:2] * points[:, 1:2]
+    moved += pose[..., 2:3] * points[:, 2:3]
+    return moved.add_(pose[..., 3:])
+
+
+def rounded(pose: Tensor) -> Tensor:
+    """Drop a rigid pose's last digits (under 0.01 mm on a face), which vary with the batch and the device."""
+    return affine((pose[..., :3, :3] * 2**14).round() / 2**14, (pose[..., :3, 3] * 2**7).round() / 2**7)

@@ -1,0 +1,25 @@
+"""The settings of normalisation."""
+
+from typing import Literal, Self
+
+from pydantic import Field, PositiveFloat, model_validator
+
+from facetorch.settings import Settings
+
+Axis = Literal["auto", "x", "-x", "y", "-y", "z", "-z"]
+
+
+class Normalize(Settings):
+    pose: Literal["hotelling", "template", "otsu"] = "hotelling"
+    crop_mm: int = Field(80, ge=40, le=120)  # radius of the sphere around the nose tip; not used by `otsu`
+    mirror: bool = True  # fill what a turned head hides from the side that it shows; not used by `otsu`
+    units: Literal["auto", "mm", "cm", "m"] | PositiveFloat = "auto"  # a number is the mm in one unit of the file
+    up: Axis = "auto"  # the file's axis from chin to forehead
+    front: Axis = "auto"  # the file's axis along which the face looks
+    max_residual_mm: PositiveFloat = 4.4  # a scan that the mean face fits worse has no face
+
+    @model_validator(mode="after")
+    def _axes_differ(self) -> Self:
+        if self.up != "auto" and self.up[-1] == self.front[-1]:
+            raise ValueError("normalize.up and normalize.front must be different axes")
+        return self

@@ -1,0 +1,95 @@
+"""Normalisation from end to end: pad, locate, correct the pose, resample."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from facetorch.devices import batch_size, full_precision, in_batches, resolve_device
+from facetorch.errors import FacetorchError
+from facetorch.face import Faces, Status
+from facetorch.normalize import otsu
+from facetorch.normalize.cloud import Cloud, ScanBatch, prepare
+from facetorch.normalize.pose import correct_pose
+from facetorch.normalize.raster import Grid
+from facetorch.normalize.resample import crop, resample
+from facetorch.normalize.rigid import affine, inverse, rounded, transform
+from facetorch.normalize.settings import Normalize
+from facetorch.normalize.views import known_noses, locate
+from facetorch.scan import Scan
+
+MARGIN_MM = 15  # kept around the crop while the nose tip is still rough
+MIN_MEASURED_MM2 = 1000
+BYTES_PER_POINT, BYTES_PER_SCAN = 60, 2 << 20
+UNREAD = Cloud(torch.empty(3, 0, device="cpu"), None, np.zeros(3), np.zeros(3), None, 0)
+
+
+@full_precision()
+def normalize(
+    scans: Sequence[Scan | Cloud | None], settings: Normalize | None = None, device: torch.device | str = "cpu"
+) -> Faces:
+    """Frontal range images of any number of scans, on `device`. `None` stands for a scan that could not be read."""
+    settings, device = settings or Normalize(), resolve_device(device)
+    if not scans:
+        raise FacetorchError("there are no scans to normalise")
+    clouds = [UNREAD if scan is None else prepare(scan) if isinstance(scan, Scan) else scan for scan in scans]
+    # Scans of like size go together, so that a huge one does not pad all the others.
+    order = sorted(range(len(clouds)), key=lambda i: -len(clouds[i]))
+    parts: list[Faces] = []
+    while (done := sum(map(len, parts))) < len(order):
+        longest = len(clouds[order[done]])
+        size = batch_size(device, BYTES_PER_POINT * longest + BYTES_PER_SCAN)
+        rest = [clouds[i] for i in order[done : done + size]]
+        parts += in_batches(lambda rows, rest=rest: _normalize(rest[rows], settings, device), len(rest), size)  # type: ignore[misc]
+    return Faces.cat(parts)[np.argsort(order).tolist()]
+
+
+def _normalize(clouds: Sequence[Cloud], settings: Normalize, device: torch.device) -> Faces:
+    def tensor(values: object, dtype: torch.dtype = torch.float64) -> torch.Tensor:
+        return torch.tensor(np.array(values), dtype=dtype, device=device)
+
+    batch = ScanBatch.pad(clouds, device)
+    fits, verdicts = zip(*locate(clouds, batch.points, settings), strict=True)
+    view, rough = tensor([fit.view.matrix for fit in fits]), rounded(tensor([fit.pose for fit in fits]))
+    residual, known = tensor([fit.residual_mm for fit in fits]), tensor(known_noses(clouds))[..., None]
+    pinned = ~known[:, 0, 0].isnan()
+    pose = rough @ view
+    tip = torch.where(pinned[:, None], known[..., 0], inverse(pose)[:, :3, 3])
+    reach_mm = otsu.SCENE_MM if settings.pose == "otsu" else settings.crop_mm + MARGIN_MM
+    batch = batch.within(tip.float(), tensor([reach_mm / fit.view.unit_mm for fit in fits], torch.float32))
+
+    if settings.pose == "otsu":
+        grid, pose = otsu.GRID, affine(view[:, :3, :3], -transform(view, tip[..., None])[..., 0])
+        image, mask, measured, nearest = otsu.otsu_crop(transform(pose, batch.points), batch.colors, pinned)
+        pose[:, :3, 3] -= nearest
+        residual = torch.maximum(residual, nearest.norm(dim=1))  # a nearest point off the nose is a bad fit
+    else:
+        grid = Grid(2 * settings.crop_mm + 1, 1.0)
+        hotelling_mm = settings.crop_mm if settings.pose == "hotelling" else None
+        pose = rounded(correct_pose(transform(pose, batch.points), transform(pose, known)[..., 0], hotelling_mm)) @ pose
+        image, measured = resample(transform(pose, batch.points), batch.colors, grid)
+        pose[:, 2, 3] -= image[:, 0, grid.size // 2, grid.size // 2]
+        image, mask, measured = crop(image, measured, grid, settings.mirror)
+
+    centre = tensor([cloud.centre for cloud in clouds])
+    nose = torch.where(pinned[:, None], known[..., 0], torch.linalg.inv_ex(pose).inverse[:, :3, 3]) + centre
+    pose[:, :3, 3] = transform(pose, -centre[..., None])[..., 0]
+    status = tensor([Status.UNREAD if c is UNREAD else v for c, v in zip(clouds, verdicts, strict=True)], torch.int64)
+    bare = measured.sum((1, 2)) * grid.pixel_mm**2 < MIN_MEASURED_MM2
+    status = status.masked_fill(bare & (status == Status.OK), Status.NO_FACE)
+    ok = status == Status.OK
+    image = image.where(ok[:, None, None, None], 0)
+    return Faces(
+        depth=image[:, 0].contiguous(),
+        mask=mask & ok[:, None, None],
+        measured=measured & ok[:, None, None],
+        colors=image[:, 1:].round().clamp(0, 255).to(torch.uint8),
+        textured=tensor([cloud.colors is not None for cloud in clouds], torch.bool) & ok,
+        pixel_mm=tensor([grid.pixel_mm] * len(clouds), torch.float32),
+        pose=pose.float(),
+        nose=nose.float().where(ok[:, None], torch.nan),
+        residual_mm=residual.float().where(status != Status.UNREAD, torch.nan),
+        view=tensor([fit.view.axes for fit in fits], torch.int64),
+        status=status,
+        digest=tensor([cloud.digest for cloud in clouds], torch.int64),
+    )
