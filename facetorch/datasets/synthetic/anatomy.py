@@ -1,6 +1,7 @@
 """An average adult head from two tables: the horizontal sections of a smooth skull, and the features raised on it.
 
-Millimetres; +x right, +y up, +z out of the face; the nose tip is the origin.
+Millimetres; +x right, +y up, +z out of the face; the nose tip is the origin. The sizes were tuned so that the
+surface lies close to the mean head of ICT-FaceKit (USC Institute for Creative Technologies).
 """
 
 from functools import cache
@@ -33,7 +34,7 @@ SECTIONS = {
 }
 
 # Each feature is a bump centred on (x, y) and on its mirror image. It fades over `width` sideways and over `above` and
-# `below`; its outer end climbs by `slant`; it stands `rise` out from the skull; `edge` flattens its top and steepens its rim.
+# `below`, its outer end climbs by `slant`, it stands `rise` out from the skull, and `edge` steepens its rim.
 FEATURES = {
     #                    x     y  width  above  below  slant  rise  edge
     "nose":            ( 0.0,   5.0, 15.0, 28.0, 17.5,  0.0, 15.9, 0.6),
@@ -61,32 +62,40 @@ FEATURES = {
 # fmt: on
 
 ROWS, COLUMNS = 170, 161
-_WIDEST_Z_MM = -125  # where each section is widest
+_ACROSS = np.linspace(-1, 1, COLUMNS, dtype=np.float32)
+ANGLE = 1.25 * _ACROSS + 0.95 * _ACROSS**3  # of each column from straight ahead: fine on the face, coarse at the back
+WIDEST_Z_MM = -125  # where each section is widest
 
 
 def sculpt(sections: Array, features: Array) -> Array:
-    """The head's vertices, [ROWS, COLUMNS, 3], from the chin up and from -x to +x, given the two tables' numbers."""
+    """The head's vertices, [3, ROWS, COLUMNS], from the chin up and from -x to +x, given the two tables' numbers."""
     y, front, half_width, roundness = (_spline() @ sections).T[..., None]  # [ROWS, 1] each
-    across = np.linspace(-1, 1, COLUMNS, dtype=np.float32)
-    angle = 1.25 * across + 0.95 * across**3  # fine on the face, coarse behind the ears
-    x, facing = half_width * np.sin(angle), np.cos(angle)
+    x, facing = half_width * np.sin(ANGLE), np.cos(ANGLE)
     ahead = facing.clip(0)
-    z = _WIDEST_Z_MM + (front - _WIDEST_Z_MM) * (ahead**roundness + (facing - ahead))
-    z += relief(x, y, features[:, :6], features[:, 6], features[:, 7]) * np.minimum(4 * ahead, 1)
-    return np.stack([x, np.broadcast_to(y, x.shape), z], -1)
+    z = WIDEST_Z_MM + (front - WIDEST_Z_MM) * (ahead**roundness + (facing - ahead))
+    return np.stack([x, np.broadcast_to(y, x.shape), z + relief(x, y, features)])
 
 
-def relief(x: Array, y: Array, places: Array, rises: Array, edges: Array) -> Array:
-    """The sum of mirrored bumps over a symmetric grid `x` [ROWS, COLUMNS], `y` [ROWS, 1]. See `FEATURES`."""
+@cache
+def mean_head() -> Array:
+    """[3, ROWS, COLUMNS], read-only. Expressions and skin are laid out on it, and follow its vertices to any head."""
+    head = sculpt(table(SECTIONS), table(FEATURES))
+    head.setflags(write=False)
+    return head
+
+
+def relief(x: Array, y: Array, bumps: Array) -> Array:
+    """The sum of `bumps`, which are rows like those of `FEATURES`, over the front of a head. [ROWS, COLUMNS]."""
+    y = y[:, :1]
     total = np.zeros_like(x)
-    for (x0, y0, width, above, below, slant), rise, edge in zip(places, rises, edges, strict=True):
+    for x0, y0, width, above, below, slant, rise, edge in bumps.tolist():
         reach = 2.5 * abs(slant) * width
         rows = slice(*y[:, 0].searchsorted([y0 - 2.8 * below - reach, y0 + 2.8 * above + reach]))
         dx = x[rows] - x0
         dy = y[rows] - y0 - slant * dx
         squared = np.minimum((dx / width) ** 2 + np.maximum(dy / above, dy / -below) ** 2, 8)
         total[rows] += (rise if x0 else rise / 2) * np.exp(squared * (edge - 1 - edge * squared))
-    return total + total[:, ::-1]
+    return (total + total[:, ::-1]) * (4 * np.cos(ANGLE)).clip(0, 1)
 
 
 @cache
@@ -112,6 +121,6 @@ def grid_triangles(rows: int, columns: int) -> NDArray[np.int64]:
 
 def mean_face() -> Scan:
     """The average head as a mesh, from under the chin to the crown and round to behind the ears."""
-    vertices = sculpt(table(SECTIONS), table(FEATURES)).reshape(-1, 3)
+    vertices = mean_head().reshape(3, -1).T.copy()
     vertices -= vertices[vertices[:, 2].argmax()]
     return Scan(torch.from_numpy(vertices), triangles=torch.from_numpy(grid_triangles(ROWS, COLUMNS)))

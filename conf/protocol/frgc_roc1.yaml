@@ -1,0 +1,2 @@
+_target_: facetorch.evaluation.signatures.SignatureSets
+roc: I

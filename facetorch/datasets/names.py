@@ -1,0 +1,69 @@
+"""Listing files, and comparing their names."""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePath
+
+from facetorch.datasets.record import Record
+from facetorch.errors import FacetorchError
+
+
+def natural(text: str | PurePath) -> tuple[list[str | int], str]:
+    """A sort key that ignores case and puts scan2 before scan10."""
+    parts = re.split(r"([0-9]{1,100})", str(text).casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], str(text)
+
+
+def composed(text: str) -> str:
+    """Accents in one form: macOS stores them in names as separate characters."""
+    return unicodedata.normalize("NFC", text)
+
+
+def files_under(folder: Path) -> list[Path]:
+    """Every visible file at any depth, in natural order. Links are followed, except back up into themselves."""
+
+    def walk(here: Path, above: frozenset[Path]) -> Iterator[Path]:
+        if (real := here.resolve()) in above:
+            return
+        try:
+            entries = [entry for entry in os.scandir(here) if not entry.name.startswith((".", "__MACOSX"))]
+        except OSError as error:
+            raise FacetorchError(f"{here}: cannot list this folder: {error.strerror}") from error
+        for entry in sorted(entries, key=lambda entry: natural(entry.name)):
+            if entry.is_dir():
+                yield from walk(Path(entry), above | {real})
+            else:
+                yield Path(entry)
+
+    return list(walk(folder, frozenset()))
+
+
+def stem(name: str) -> str:
+    """A file's name without its extension, which may be a double one such as `.abs.gz`."""
+    return re.sub(r"\.[a-z]\w{1,4}(\.gz)?$", "", name, flags=re.IGNORECASE)
+
+
+class ScanIndex:
+    """Finds scans by the end of their paths, whatever the extension, letter case or kind of slash."""
+
+    def __init__(self, records: Sequence[Record]) -> None:
+        self._by_name: dict[tuple[str, ...], list[int]] = defaultdict(list)
+        for index, record in enumerate(records):
+            parts = _parts(record.path)
+            for start in range(len(parts)):
+                self._by_name[parts[start:]].append(index)
+
+    def find(self, name: str) -> list[int]:
+        """The records that share the longest ending with `name`: one, unless `name` is ambiguous or unknown.
+
+        Where only the file's name is shared, the first result may be in another folder: copies of a database differ.
+        """
+        parts = _parts(name)
+        return next((found for start in range(len(parts)) if (found := self._by_name.get(parts[start:]))), [])
+
+
+def _parts(path: str) -> tuple[str, ...]:
+    return tuple(re.split(r"[\\/]+", stem(composed(path).casefold())))

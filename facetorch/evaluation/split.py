@@ -1,0 +1,51 @@
+"""Which scans are compared with which."""
+
+import hashlib
+import json
+import os
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from facetorch.datasets.record import Record
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Indices into a list of records."""
+
+    probes: list[int]
+    gallery: list[int]
+    train: list[int]
+    mask: Tensor  # [P, G] bool: the pairs that count
+
+    def without_copies(self, records: Sequence[Record], digests: Sequence[int | None]) -> "Split":
+        """No pair of identical scans counts, and no copy of a probe is trained on.
+
+        `digests` has each record's `Scan.digest`, or None if it was not read.
+        """
+        keys = [record.path if digest is None else digest for record, digest in zip(records, digests, strict=True)]
+        ids, tested = numbered(keys), {keys[index] for index in self.probes}
+        train = [index for index in self.train if keys[index] not in tested]
+        return replace(self, train=train, mask=self.mask & (ids[self.probes, None] != ids[self.gallery]))
+
+    def hash(self, records: Sequence[Record]) -> str:
+        """Equal for runs that compare the same pairs under the same labels, in any order and from any folder."""
+        paths = {index: records[index].path for index in (*self.probes, *self.gallery, *self.train)}
+        root = os.path.commonprefix(list(paths.values())).rfind(os.sep) + 1
+        labels, orders = [], []
+        for indices in self.probes, self.gallery, self.train:
+            names = [(paths[index][root:], records[index].subject, records[index].expression) for index in indices]
+            orders.append(sorted(range(len(names)), key=names.__getitem__))
+            labels.append(sorted(names))
+        mask = self.mask.numpy().take(orders[0], 0).take(orders[1], 1)
+        return hashlib.sha256(json.dumps(labels).encode() + np.packbits(mask).tobytes()).hexdigest()[:16]
+
+
+def numbered(keys: Sequence[Hashable]) -> Tensor:
+    """An integer for each key, equal where the keys are."""
+    numbers: dict[Hashable, int] = {}
+    return torch.tensor([numbers.setdefault(key, len(numbers)) for key in keys])
