@@ -3,8 +3,13 @@
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, Self
 
+import numpy as np
+import torch
 from torch import Tensor
+
+from facetorch.errors import ScanError
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,3 +27,141 @@ class Scan:
     def digest(self) -> int:
         """63 bits of a hash of the points. It seeds the scan's random choices and reveals copies."""
         return int.from_bytes(hashlib.sha256(self.points.contiguous().numpy()).digest()[:8]) >> 1
+
+    @classmethod
+    def from_arrays(
+        cls, points: Any, colors: Any = None, triangles: Any = None, uv: Any = None, image: Any = None
+    ) -> Self:
+        """A checked copy of arrays, lists or tensors. Points that are not finite go, with their triangles.
+
+        `points` is [N, 3] or a grid [H, W, 3]. `colors` has the same shape, with or without alpha, in 0..1, 0..255
+        or uint16. `uv` is [T, 3, 2] or one pair a point; with `image`, it gives the colours.
+        """
+        points = _array(points)
+        if points.ndim not in (2, 3) or points.shape[-1] != 3:
+            raise ScanError(f"points must have the shape [N, 3] or [H, W, 3], not {list(points.shape)}")
+        with np.errstate(over="ignore", invalid="ignore"):
+            points = points.reshape(-1, 3).astype(np.float32, order="C")
+        if colors is not None:
+            colors = _unit_colors(_array(colors), len(points))
+        if triangles is not None:
+            triangles = _checked_triangles(_array(triangles), len(points))
+        if uv is None or image is None:
+            uv = image = None
+        else:
+            image, uv = _checked_image(_array(image)), _array(uv)
+            colors, uv = _apply_texture(image, uv, triangles, len(points))
+
+        keep = _measured(points, is_cloud=triangles is None)
+        if keep is not None:
+            points, colors = points.compress(keep, 0), None if colors is None else colors.compress(keep, 0)
+            if triangles is not None:
+                whole = keep[triangles].all(1)
+                triangles, uv = (np.cumsum(keep) - 1)[triangles[whole]], None if uv is None else uv[whole]
+        if not len(points):
+            raise ScanError("it holds no valid point")
+        if triangles is None or not len(triangles):
+            triangles = uv = image = None
+        rest: list[Any] = [None if part is None else torch.from_numpy(part) for part in (colors, triangles, uv, image)]
+        return cls(torch.from_numpy(points), *rest)
+
+    @classmethod
+    def from_trimesh(cls, geometry: Any) -> Self:
+        """From a `trimesh.Trimesh` or `trimesh.PointCloud`, with its texture or its colours."""
+        visual, faces = geometry.visual, getattr(geometry, "faces", None)
+        if visual.kind == "texture":
+            image = getattr(visual.material, "baseColorTexture", None) or getattr(visual.material, "image", None)
+            if image is not None and visual.uv is not None:
+                uv = np.asarray(visual.uv)[:, :2] * (1, -1) + (0, 1)
+                return cls.from_arrays(geometry.vertices, None, faces, uv, image.convert("RGB"))
+            colors = visual.vertex_attributes.get("color")
+        else:
+            colors = visual.vertex_colors if visual.kind else None
+        return cls.from_arrays(geometry.vertices, _filled(colors), faces)
+
+    @classmethod
+    def from_open3d(cls, geometry: Any) -> Self:
+        """From an Open3D `PointCloud` or `TriangleMesh`, legacy or tensor-based."""
+        if hasattr(geometry, "to_legacy"):
+            geometry = geometry.to_legacy()
+        if hasattr(geometry, "points"):
+            return cls.from_arrays(geometry.points, _filled(geometry.colors))
+        images = [np.asarray(texture) for texture in geometry.textures if not texture.is_empty()]
+        uv = image = None
+        if len(images) == 1 and len(geometry.triangle_uvs):
+            # Open3D stores textures bottom row first, and measures v from that row.
+            uv, image = np.asarray(geometry.triangle_uvs).reshape(-1, 3, 2), images[0]
+        return cls.from_arrays(geometry.vertices, _filled(geometry.vertex_colors), geometry.triangles, uv, image)
+
+
+def _array(values: Any) -> np.ndarray:
+    if isinstance(values, Tensor):
+        values = values.detach().cpu()
+        values = (values.float() if values.is_floating_point() else values).numpy()
+    array = np.asarray(values)
+    if array.dtype.kind not in "fiu":
+        raise ScanError(f"expected real numbers, not {array.dtype}")
+    return array
+
+
+def _filled(values: Any) -> Any:
+    return values if values is not None and len(values) else None
+
+
+def _measured(points: np.ndarray, is_cloud: bool) -> np.ndarray | None:
+    """Which points to keep, or None for all. Depth cameras write their holes as many points at the origin."""
+    keep = None
+    if not np.isfinite(points).all():
+        keep = np.isfinite(points[:, 0]) & np.isfinite(points[:, 1]) & np.isfinite(points[:, 2])
+    if is_cloud and np.count_nonzero(flat := points[:, 2] == 0) > 1:
+        holes = flat & (points[:, 0] == 0) & (points[:, 1] == 0)
+        if np.count_nonzero(holes) > 1:
+            keep = ~holes if keep is None else keep & ~holes
+    return keep
+
+
+def _unit_colors(colors: np.ndarray, count: int) -> np.ndarray:
+    if colors.ndim < 2 or colors.shape[-1] not in (3, 4) or colors.size != count * colors.shape[-1]:
+        raise ScanError(f"colors must hold RGB for each of {count} points, but have the shape {list(colors.shape)}")
+    colors = colors.reshape(count, colors.shape[-1])[:, :3]
+    if colors.dtype == np.uint8:
+        return np.divide(colors, np.float32(255), order="C")
+    colors = np.nan_to_num(colors, posinf=0, neginf=0)
+    brightest = colors.max(initial=0)
+    white = 65535 if brightest > 256 else 255 if brightest > 2 else 1
+    return np.divide(colors.clip(0, white), white, dtype=np.float32, order="C")
+
+
+def _checked_triangles(triangles: np.ndarray, count: int) -> np.ndarray | None:
+    if not triangles.size:
+        return None
+    if triangles.ndim != 2 or triangles.shape[1] != 3:
+        raise ScanError(f"triangles must have the shape [T, 3], not {list(triangles.shape)}")
+    if not 0 <= triangles.min() <= triangles.max() < count:
+        raise ScanError(f"a face uses a vertex that is not among its {count}")
+    return triangles.astype(np.int64, order="C")
+
+
+def _checked_image(image: np.ndarray) -> np.ndarray:
+    if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] not in (3, 4) or not image.size:
+        raise ScanError(f"image must be uint8 [H, W, 3], not {image.dtype} {list(image.shape)}")
+    return np.array(image[..., :3], order="C")
+
+
+def _apply_texture(
+    image: np.ndarray, uv: np.ndarray, triangles: np.ndarray | None, count: int
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Each point's colour [N, 3], and each corner's place [T, 3, 2]."""
+    uv = np.nan_to_num(uv).clip(0, 1).astype(np.float32, order="C", copy=False)
+    if uv.shape == (count, 2):
+        at_points, at_corners = uv, None if triangles is None else uv.take(triangles, 0)
+    elif triangles is not None and uv.shape == (len(triangles), 3, 2):
+        corner = np.zeros(count, np.int64)
+        corner[triangles.ravel()] = np.arange(triangles.size)
+        at_points, at_corners = uv.reshape(-1, 2).take(corner, 0), uv
+    else:
+        raise ScanError(f"uv must have a pair for each point or triangle corner, not the shape {list(uv.shape)}")
+    height, width = image.shape[:2]
+    columns = np.minimum((at_points[:, 0] * width).astype(np.int64), width - 1)
+    rows = np.minimum((at_points[:, 1] * height).astype(np.int64), height - 1)
+    return image.reshape(-1, 3).take(rows * width + columns, 0) / np.float32(255), at_corners

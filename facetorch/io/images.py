@@ -1,0 +1,81 @@
+"""Decoding textures and depth images."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+
+from facetorch.errors import ScanError
+from facetorch.io.limits import MAX_PIXELS, check_limit
+
+_DECODERS = ("PNG", "JPEG", "BMP", "PPM", "TIFF", "TGA", "WEBP")  # none of these starts another program
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Image.Image]:
+    """An image whose header has been read, but not its pixels."""
+    try:
+        with Image.open(path, formats=_DECODERS) as image:
+            check_limit(image.width * image.height, MAX_PIXELS, "pixels")
+            yield image
+    except UnidentifiedImageError as error:
+        raise ScanError(f"{path.name} is not an image") from error
+    except Exception as error:  # Pillow's decoders raise many kinds
+        raise ScanError(f"the image {path.name} cannot be read: {error}") from error
+
+
+def read_texture(path: Path) -> np.ndarray:
+    """[H, W, 3] uint8."""
+    with opened(path) as image:
+        if image.mode.startswith("I"):
+            return np.repeat((np.asarray(image) >> 8).astype(np.uint8)[..., None], 3, 2)
+        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def grid_colors(path: Path | None, rows: int, columns: int, pixels: np.ndarray) -> np.ndarray | None:
+    """The colours [N, 3] of some `pixels` (row-major indices) of a grid, from an image that is registered with it."""
+    if path is None:
+        return None
+    image = read_texture(path)
+    height, width = image.shape[:2]
+    if (height, width) != (rows, columns):
+        if abs(width * rows / (height * columns) - 1) > 0.01:
+            raise ScanError(f"its texture {path.name} is {width}x{height}, which does not fit its {columns}x{rows}")
+        image = np.asarray(Image.fromarray(image).resize((columns, rows), Image.Resampling.BILINEAR))
+    return image.reshape(-1, 3).take(pixels, 0)
+
+
+def texture_map(
+    paths: Sequence[Path | None], uv: np.ndarray, chosen: np.ndarray | None = None
+) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """`Scan.uv` and `Scan.image`, from places [T, 3, 2] measured from the bottom left, as mesh formats do.
+
+    `chosen` [T] says which of `paths` each triangle uses, or -1 for none. Several images are stacked into one.
+    """
+    distinct = list(dict.fromkeys(filter(None, paths)))
+    if not distinct or not len(uv) or (chosen is not None and chosen.max() < 0):
+        return None, None
+    uv = np.nan_to_num(uv.astype(np.float32), copy=False, posinf=0, neginf=0)
+    if uv.min() < 0 or uv.max() > 1:  # textures repeat
+        uv = (uv - np.floor(uv.mean(1, keepdims=True))).clip(0, 1)
+    uv[..., 1] = 1 - uv[..., 1]
+    if chosen is None or (len(distinct) == 1 and all(paths) and chosen.min() >= 0):
+        return uv, read_texture(distinct[0])
+
+    sizes = []
+    for path in distinct:
+        with opened(path) as image:
+            sizes.append(image.size)
+    widths, heights = np.array([*sizes, (1, 1)]).T  # the last is one grey pixel, for triangles without a texture
+    tops = np.cumsum(heights) - heights
+    check_limit(int(heights.sum() * widths.max()), MAX_PIXELS, "pixels in its textures")
+    atlas = np.full((heights.sum(), widths.max(), 3), 128, np.uint8)
+    for path, top, height, width in zip(distinct, tops, heights, widths, strict=False):
+        atlas[top : top + height, :width] = read_texture(path)
+    place = {path: index for index, path in enumerate(distinct)}
+    tile = np.array([place[path] if path else -1 for path in [*paths, None]])[chosen][:, None]  # [T, 1]
+    uv[..., 0] = np.clip(uv[..., 0] * widths[tile], 0.5, widths[tile] - 0.5) / atlas.shape[1]
+    uv[..., 1] = (np.clip(uv[..., 1] * heights[tile], 0.5, heights[tile] - 0.5) + tops[tile]) / atlas.shape[0]
+    return uv, atlas

@@ -1,0 +1,200 @@
+"""Stanford PLY, as text or binary: clouds and meshes, with colours or textures."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from facetorch.errors import ScanError
+from facetorch.io.companions import Companions, named_textures
+from facetorch.io.images import texture_map
+from facetorch.io.limits import HEAD_BYTES, MAX_POINTS, MAX_TRIANGLES, check_length, check_limit, read_bytes, read_head
+from facetorch.io.polygons import fans, look_up, ranges, stack_columns
+from facetorch.scan import Scan
+
+_TYPES = {
+    **{"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"},
+    **{"float": "f4", "double": "f8", "float16": "f2", "float32": "f4", "float64": "f8"},
+    **{f"{sign}int{8 * size}": f"{sign or 'i'}{size}" for sign in ("", "u") for size in (1, 2, 4, 8)},
+}
+_BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
+_COLORS = ("red", "green", "blue"), ("diffuse_red", "diffuse_green", "diffuse_blue"), ("r", "g", "b")
+_UVS = ("s", "t"), ("texture_u", "texture_v"), ("u", "v")
+
+
+@dataclass(frozen=True)
+class Property:
+    name: str
+    dtype: np.dtype
+    size_dtype: np.dtype | None = None  # of a list's length
+
+
+@dataclass(frozen=True)
+class Element:
+    name: str
+    count: int
+    properties: list[Property] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Header:
+    is_text: bool
+    elements: list[Element]
+    textures: list[str]
+    end: int
+
+
+@dataclass
+class Table:
+    """An element's values by property. A list's values are joined, and `sizes` has the length of each."""
+
+    values: dict[str, np.ndarray] = field(default_factory=dict)
+    sizes: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def columns(self, *choices: tuple[str, ...]) -> np.ndarray | None:
+        for names in choices:
+            if all(name in self.values and name not in self.sizes for name in names):
+                return stack_columns([self.values[name] for name in names])
+        return None
+
+
+def companions(path: Path) -> Companions:
+    header = _header(read_head(path))
+    names = {item.name for element in header.elements for item in element.properties}
+    has_uv = "texcoord" in names or any(names.issuperset(pair) for pair in _UVS)
+    return named_textures(path, header.textures) if has_uv else Companions()
+
+
+def read(path: Path, found: Companions) -> Scan:
+    data = read_bytes(path)
+    header = _header(data)
+    tables = _text_tables(data, header) if header.is_text else _tables(data, header.end, header.elements, "bytes")
+    vertices, faces = tables.get("vertex", Table()), tables.get("face", Table())
+    points = vertices.columns(("x", "y", "z"))
+    if points is None:
+        raise ScanError("it has no vertex element with x, y and z")
+    colors, vertex_uv = vertices.columns(*_COLORS), vertices.columns(*_UVS)
+    key = next((key for key in ("vertex_indices", "vertex_index") if key in faces.sizes), None)
+    if key is None or not len(faces.sizes[key]):
+        uv, image = (None, None) if vertex_uv is None else texture_map(found.textures, vertex_uv[:, None])
+        return Scan.from_arrays(points, colors, None, None if uv is None else uv[:, 0], image)
+
+    corners, polygons = fans(faces.sizes[key])
+    triangles = faces.values[key].take(corners)
+    uv = image = None
+    if found.texture and "texcoord" in faces.sizes and np.array_equal(faces.sizes["texcoord"], 2 * faces.sizes[key]):
+        chosen, numbers = None, faces.columns(("texnumber",))
+        if numbers is not None and len(found.textures) > 1:
+            chosen = look_up(np.arange(-1, len(found.textures)), numbers[polygons, 0] + 1, "texture")
+        uv, image = texture_map(found.textures, faces.values["texcoord"].reshape(-1, 2).take(corners, 0), chosen)
+    elif found.texture and vertex_uv is not None:
+        uv, image = texture_map(found.textures, look_up(vertex_uv, triangles, "vertex"))
+    return Scan.from_arrays(points, colors, triangles, uv, image)
+
+
+def _header(data: bytes) -> Header:
+    head = data[:HEAD_BYTES]
+    if not re.match(rb"(\xef\xbb\xbf)?\s*ply\s", head, re.I):
+        raise ScanError("it is not a PLY file: it does not start with 'ply'")
+    end = re.search(rb"(\r\n|\r|\n)[ \t]*end_header[ \t]*(?:\1|\r?\n)", head)
+    if end is None:
+        raise ScanError("it is truncated: its header has no end_header")
+    encoding, elements, textures = "", [], []
+    for line in map(os.fsdecode, head[: end.start()].splitlines()):
+        order = _BYTE_ORDERS.get(encoding, "=")
+        match line.lower().split():
+            case ["format", encoding, *_]:
+                pass
+            case ["comment", "texturefile", _, *_]:
+                textures.append(line.split(None, 2)[2].strip())
+            case ["element", name, count] if re.fullmatch("[0-9]{1,18}", count):
+                check_limit(int(count), MAX_POINTS if name == "vertex" else MAX_TRIANGLES, f"{name} elements")
+                elements.append(Element(name, int(count)))
+            case ["property", "list", size, kind, name] if elements and size in _TYPES and kind in _TYPES:
+                item = Property(name, np.dtype(order + _TYPES[kind]), np.dtype(order + _TYPES[size]))
+                elements[-1].properties.append(item)
+            case ["property", kind, name] if elements and kind in _TYPES:
+                elements[-1].properties.append(Property(name, np.dtype(order + _TYPES[kind])))
+            case ["element" | "property", *_]:
+                raise ScanError(f"its header has the bad line {line[:60]!r}")
+    if encoding not in _BYTE_ORDERS:
+        raise ScanError(f"its header gives the unknown format {encoding[:30]!r}")
+    return Header(encoding == "ascii", elements, textures, end.end())
+
+
+def _text_tables(data: bytes, header: Header) -> dict[str, Table]:
+    """Once its numbers are parsed, a text file is a binary one whose every type is float64."""
+    from facetorch.io.text import may_be_cut, numbers
+
+    values, double = numbers(data, header.end, len(data), 4 * MAX_TRIANGLES), np.dtype(np.float64)
+    elements = [
+        Element(e.name, e.count, [Property(p.name, double, p.size_dtype and double) for p in e.properties])
+        for e in header.elements
+    ]
+    tables = _tables(values.view(np.uint8).data, 0, elements, "numbers")
+    last = next((element for element in reversed(elements) if element.count and element.properties), None)
+    if last and may_be_cut(data):
+        table, name = tables[last.name], last.properties[-1].name
+        if name in ("x", "y", "z"):
+            table.values[name][-1:] = np.nan
+        elif name in ("vertex_indices", "vertex_index") and name in table.sizes and table.sizes[name][-1] > 1:
+            table.values[name][-1] = table.values[name][-2]  # the last triangle now has no area
+    return tables
+
+
+def _tables(data: bytes | memoryview, position: int, elements: list[Element], unit: str) -> dict[str, Table]:
+    tables, unit_bytes = {}, 8 if unit == "numbers" else 1
+    for element in elements:
+        least = position + element.count * sum((p.size_dtype or p.dtype).itemsize for p in element.properties)
+        check_length(len(data) // unit_bytes, least // unit_bytes, unit)
+        if element.count and element.properties:
+            tables[element.name], position = _even(data, position, element) or _ragged(data, position, element)
+    rest = bytes(data[position:])
+    if rest.strip() if unit == "bytes" else rest:
+        raise ScanError(f"its header is wrong, or it is damaged: {len(rest) // unit_bytes:,} {unit} are left over")
+    return tables
+
+
+def _even(data: bytes | memoryview, start: int, element: Element) -> tuple[Table, int] | None:
+    """Views of an element whose rows are all laid out like the first, and where it ends. None if they are not."""
+    places, position = [], start
+    for item in element.properties:
+        size = 1
+        if item.size_dtype:
+            if position + item.size_dtype.itemsize > len(data):
+                return None
+            size = np.frombuffer(data, item.size_dtype, 1, position)[0].item()
+            if not 0 <= size < len(data):
+                return None
+            position += item.size_dtype.itemsize
+        places.append((position, int(size)))
+        position += int(size) * item.dtype.itemsize
+    table, stride = Table(), position - start
+    if start + stride * element.count > len(data):
+        return None
+    for item, (offset, size) in zip(element.properties, places, strict=True):
+        values = np.ndarray((element.count, size), item.dtype, data, offset, (stride, item.dtype.itemsize))
+        table.values[item.name] = values.reshape(-1)
+        if item.size_dtype:
+            sizes = np.ndarray(element.count, item.size_dtype, data, offset - item.size_dtype.itemsize, (stride,))
+            if (sizes != size).any():
+                return None
+            table.sizes[item.name] = np.full(element.count, size)
+    return table, start + stride * element.count
+
+
+def _ragged(data: bytes | memoryview, start: int, element: Element) -> tuple[Table, int]:
+    """An element whose lists differ in length, such as triangles mixed with quads, and where it ends."""
+    from facetorch.io.ply_rows import walk
+
+    offsets, sizes, end = walk(data, start, element.count, [(p.size_dtype, p.dtype) for p in element.properties])
+    table = Table()
+    for index, item in enumerate(element.properties):
+        width = item.dtype.itemsize
+        at_every_byte = np.ndarray(max(len(data) - width + 1, 0), item.dtype, data, 0, (1,))
+        table.values[item.name] = at_every_byte[ranges(offsets[index], sizes[index], width)]
+        if item.size_dtype:
+            table.sizes[item.name] = sizes[index]
+    return table, end

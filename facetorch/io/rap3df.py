@@ -1,0 +1,38 @@
+"""RAP3DF's .data files: a head cropped from a Kinect v2 depth image, with no header."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from facetorch.errors import ScanError
+from facetorch.io.camera import Camera
+from facetorch.io.companions import Companions, find
+from facetorch.io.images import grid_colors
+from facetorch.scan import Scan
+
+ROWS, COLUMNS = 149, 119
+CAMERA = Camera(fx=365, fy=365, cx=59, cy=74)  # the database stores none; these give life-size heads
+_TEXTURES = {r"(.*)k1_box_xyz_depth\.data": r"\1k1_box_xy.bmp", r"depth_(bgRm_.*)\.data": r"depth_rgb_\1.bmp"}
+
+
+def is_scan(path: Path) -> bool:
+    """Infrared images and raw depth have the same suffix and size, so the name decides."""
+    return any(re.fullmatch(pattern, path.name, re.I) for pattern in _TEXTURES)
+
+
+def companions(path: Path) -> Companions:
+    names = [name.expand(bmp) for pattern, bmp in _TEXTURES.items() if (name := re.fullmatch(pattern, path.name, re.I))]
+    return Companions((find(path.parent, [*names, f"{path.stem}.bmp"][:1]),))
+
+
+def read(path: Path, found: Companions) -> Scan:
+    """In mm, with y up and z towards the camera."""
+    if (size := path.stat().st_size) != 2 * ROWS * COLUMNS:
+        raise ScanError(f"it is truncated, or not RAP3DF depth: it has {size:,} bytes, not {2 * ROWS * COLUMNS:,}")
+    codes = np.frombuffer(path.read_bytes(), "<u2")
+    pixels = np.flatnonzero(codes)
+    steps = codes[pixels].astype(np.float32)
+    depths_mm = np.where(steps < 128, 512 + 4 * steps, 1024 + 8 * (steps - 128))
+    points = CAMERA.unproject(pixels, depths_mm, COLUMNS) * np.float32([1, -1, -1])
+    return Scan.from_arrays(points, grid_colors(found.texture, ROWS, COLUMNS, pixels))

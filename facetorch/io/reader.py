@@ -1,0 +1,100 @@
+"""Choosing a parser by a file's name."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from isal import isal_zlib
+
+from facetorch.errors import ScanError
+from facetorch.io import depth, frgc, obj, ply, rap3df, xyz
+from facetorch.io.companions import Companions
+from facetorch.scan import Scan
+
+# Each module has `companions(path)` and `read(path, companions)`, and `is_scan(path)` if its suffix has other uses.
+_FORMATS: dict[str, ModuleType] = {
+    **{suffix + gz: module for suffix, module in ((".ply", ply), (".abs", frgc), (".obj", obj)) for gz in ("", ".gz")},
+    ".data": rap3df,
+    **dict.fromkeys((".png", ".tif", ".tiff", ".pgm", ".npy"), depth),
+    **dict.fromkeys((".xyz", ".xyz.gz", ".xyzn", ".xyzrgb", ".pts", ".csv", ".tsv", ".txt", ".asc"), xyz),
+}
+SCAN_SUFFIXES = tuple(_FORMATS)
+
+
+class FileReader(depth.DepthSettings):
+    """Reads any supported file, in its own units and axes. Only depth and range images use the settings."""
+
+    def read(self, path: str, texture: str = "") -> Scan:
+        file = Path(path)
+        with _naming(file), np.errstate(all="ignore"):
+            module, found = _locate(file, texture)
+            if texture and not Path(texture).is_file():
+                raise ScanError(f"its texture {texture} is missing")
+            scan = depth.read(file, found, self) if module is depth else module.read(file, found)
+            if texture and scan.colors is None:
+                raise ScanError(f"it has no texture coordinates with which to apply {texture}")
+        found.report_missing(file)
+        return scan
+
+    def files(self, path: str, texture: str = "") -> list[Path]:
+        file = Path(path)
+        try:
+            with _naming(file):
+                found = _locate(file, texture)[1]
+        except ScanError:  # `read` stops at the same place, and says why
+            found = Companions((Path(texture),) if texture else ())
+        return list(dict.fromkeys([file, *found.sidecars, *filter(None, found.textures)]))
+
+
+def read_scan(path: str | os.PathLike[str], texture: str | os.PathLike[str] | None = None, **settings: Any) -> Scan:
+    """Read one file. `texture` overrides the image found beside it; `settings` are those of `FileReader`."""
+    return FileReader(**settings).read(os.fspath(path), os.fspath(texture or ""))
+
+
+def is_scan(path: str | os.PathLike[str]) -> bool:
+    """Whether a file in a folder is a scan, and not a texture, a sidecar, a table or a stray file.
+
+    A damaged scan counts, so that it is reported instead of overlooked.
+    """
+    file = Path(path)
+    module = _format_of(file)
+    if module is None or file.name.startswith((".", "~$")) or file.is_dir():
+        return False
+    try:
+        with _naming(file):
+            return not hasattr(module, "is_scan") or module.is_scan(file)
+    except ScanError:
+        return "depth" in file.stem.lower() or file.suffix.lower() == ".npy"
+
+
+def _format_of(path: Path) -> ModuleType | None:
+    return _FORMATS.get("".join(path.suffixes[-2:]).lower()) or _FORMATS.get(path.suffix.lower())
+
+
+def _locate(path: Path, texture: str) -> tuple[ModuleType, Companions]:
+    if not path.is_file():
+        raise ScanError("it is not a file" if path.exists() else "no such file")
+    module = _format_of(path)
+    if module is None:
+        known = " ".join(suffix for suffix in SCAN_SUFFIXES if not suffix.endswith(".gz"))
+        raise ScanError(f"its suffix is not one of {known}")
+    if not path.stat().st_size:
+        raise ScanError("it is empty")
+    found = module.companions(path)
+    return module, replace(found, textures=(Path(texture),), materials=(), missing=()) if texture else found
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """Parsers give the cause; this adds the file."""
+    try:
+        yield
+    except EOFError as error:
+        raise ScanError(f"{path}: it is truncated: {error}") from error
+    except (ScanError, OSError, isal_zlib.error) as error:
+        raise ScanError(f"{path}: {error}") from error

@@ -1,0 +1,200 @@
+"""Numbers from text, in compiled loops that release the GIL."""
+
+import re
+
+import numba
+import numpy as np
+
+from facetorch.errors import ScanError
+
+TAB, LF, CR, SPACE, QUOTE, HASH, PLUS, COMMA, MINUS, DOT, SLASH, ZERO = b'\t\n\r "#+,-./0'
+_END_OF_FILE = 26  # Ctrl-Z, from old Windows programs
+_DONE, _NO_NUMBER, _RAGGED, _NO_ROOM = range(4)
+_POWERS = np.array([float(10**exponent) for exponent in range(309)])
+_NOT_FINITE = np.frombuffer(b"naninf", np.uint8)
+_LAST_DECIMALS = re.compile(rb"[.,](\d+(?:[eE][-+]\d+)?)[ \t]*(?:[\r\n]|\Z)")
+
+
+def numbers(data: bytes, start: int, stop: int, most: int, dtype: type = np.float64) -> np.ndarray:
+    """The numbers in data[start:stop], between blanks, commas and # comments. More than `most` is an error."""
+    values: np.ndarray = np.empty(min(most, (stop - start + 1) // 2), dtype)
+    count, end = _fill(np.frombuffer(data, np.uint8, stop), start, values)
+    if end < stop and count == most:
+        raise ScanError(f"line {line_number(data, end)} goes on after the {most:,} numbers that there is room for")
+    if end < stop:
+        raise unexpected(data, end, "a number")
+    return values[:count]
+
+
+def line_number(data: bytes, position: int) -> int:
+    return 1 + (data.count(b"\n", 0, position) or data.count(b"\r", 0, position))
+
+
+def unexpected(data: bytes, position: int, wanted: str) -> ScanError:
+    found = re.split(rb"[\r\n]", data[position : position + 24])[0].decode(errors="replace")
+    if not found and position >= len(data):
+        return ScanError(f"it is truncated: line {line_number(data, position)} ends where {wanted} should be")
+    return ScanError(f"line {line_number(data, position)} has {found!r} where {wanted} should be")
+
+
+def may_be_cut(data: bytes) -> bool:
+    """Whether the file may end inside a number, whose point must then be left out.
+
+    It does not if a blank follows the number, or if the lines before it all end in as many decimals as it has.
+    """
+    if not data[-1:].strip():
+        return False
+    lines = [line for line in data[-4096:].splitlines()[-16:] if line.strip()][1:]
+    endings = [_LAST_DECIMALS.search(line) for line in lines]
+    return len(lines) < 2 or not all(endings) or len({len(ending[1]) for ending in endings if ending}) > 1
+
+
+@numba.njit(cache=True, nogil=True, forceinline=True)
+def byte_at(text: np.ndarray, position: int) -> int:
+    """A byte, or a line feed past the end."""
+    return np.int64(text[np.uint64(position)]) if position < len(text) else LF  # type: ignore[return-value]
+
+
+@numba.njit(cache=True, nogil=True, forceinline=True)
+def is_digit(text: np.ndarray, position: int) -> bool:
+    return bool(np.uint64(byte_at(text, position) - ZERO) < np.uint64(10))
+
+
+@numba.njit(cache=True, nogil=True, forceinline=True)
+def line_end(text: np.ndarray, position: int) -> int:
+    while byte_at(text, position) != LF and byte_at(text, position) != CR:
+        position += 1
+    return position
+
+
+@numba.njit(cache=True, nogil=True, forceinline=True, error_model="numpy")
+def number_at(text: np.ndarray, start: int, point: int) -> tuple[float, int]:
+    """The number at `start` and where it ends, which is `start` if there is none. `point` is the decimal mark."""
+    sign = byte_at(text, start)
+    first = position = start + (sign == MINUS or sign == PLUS)  # noqa: SIM109
+    mantissa = exponent = 0
+    while is_digit(text, position):
+        if mantissa < 10**17:
+            mantissa = 10 * mantissa + (byte_at(text, position) - ZERO)
+        else:
+            exponent += 1
+        position += 1
+    digits = position - first
+    if byte_at(text, position) == point:
+        position += 1
+        while is_digit(text, position):
+            if mantissa < 10**17:
+                mantissa = 10 * mantissa + (byte_at(text, position) - ZERO)
+                exponent -= 1
+            position += 1
+        digits = position - first - 1
+    if digits == 0 or byte_at(text, position) == HASH:
+        word = position + (digits > 0)
+        end = _after_not_finite(text, word, digits > 0)
+        if end > word:
+            return np.nan, end
+        if digits == 0:
+            return np.nan, start
+    if byte_at(text, position) | 32 == ord("e"):
+        power, position = _exponent_at(text, position)
+        exponent += power
+    power_of_ten = _POWERS[min(abs(exponent), 308)]
+    value = mantissa / power_of_ten if exponent < 0 else mantissa * power_of_ten
+    return -value if sign == MINUS else value, position
+
+
+@numba.njit(cache=True, nogil=True)
+def _exponent_at(text: np.ndarray, start: int) -> tuple[int, int]:
+    sign = byte_at(text, start + 1)
+    first = position = start + 1 + (sign == MINUS or sign == PLUS)  # noqa: SIM109
+    power = 0
+    while is_digit(text, position):
+        power = min(10 * power + byte_at(text, position) - ZERO, 9999)
+        position += 1
+    return -power if sign == MINUS else power, position if position > first else start
+
+
+@numba.njit(cache=True, nogil=True)
+def _after_not_finite(text: np.ndarray, start: int, after_hash: bool) -> int:
+    """The end of nan, inf, infinity or nan(ind), or of what follows the hash in Windows' 1.#QNAN and 1.#IND."""
+    known = after_hash and byte_at(text, start) in (ord("Q"), ord("I"), ord("S"))
+    for word in (0, 3):
+        same = 0
+        for letter in range(3):
+            same += byte_at(text, start + letter) | 32 == _NOT_FINITE[word + letter]
+        known = known or same == 3
+    position = start
+    while known and (ord("a") <= byte_at(text, position) | 32 <= ord("z") or byte_at(text, position) in (40, 41, ZERO)):
+        position += 1
+    return position
+
+
+@numba.njit(cache=True, nogil=True)
+def _fill(text: np.ndarray, position: int, values: np.ndarray) -> tuple[int, int]:
+    """Returns how many values were read, and where reading stopped."""
+    count = 0
+    while position < len(text):
+        byte = byte_at(text, position)
+        if byte <= SPACE or byte == COMMA:
+            position += 1
+        elif byte == HASH:
+            position = line_end(text, position)
+        else:
+            value, end = number_at(text, position, DOT)
+            after = byte_at(text, end)
+            if end == position or count == len(values) or (after > SPACE and after != COMMA and after != HASH):
+                break
+            values[count] = value
+            count += 1
+            position = end + (after != HASH)
+    return count, position
+
+
+def table(data: bytes, start: int, columns: int, separator: str, decimal: str, most: int) -> np.ndarray:
+    """Rows [N, columns] float32. Empty cells are NaN; blank rows and comments are skipped."""
+    rows = np.empty((min(most, (len(data) - start) // columns + 1), columns), np.float32)
+    count, end, problem = _fill_rows(np.frombuffer(data, np.uint8), start, ord(separator), ord(decimal), rows)
+    if problem == _NO_ROOM:
+        raise ScanError(f"it has more than the limit of {most:,} points")
+    if problem == _NO_NUMBER:
+        raise unexpected(data, end, "a number")
+    if problem == _RAGGED:
+        cause = "it is truncated: " if end >= len(data) else ""
+        raise ScanError(f"{cause}line {line_number(data, end)} does not have the {columns} columns of the first")
+    return rows[:count]
+
+
+@numba.njit(cache=True, nogil=True)
+def _fill_rows(text: np.ndarray, position: int, separator: int, point: int, rows: np.ndarray) -> tuple[int, int, int]:
+    """Returns how many rows were read, where reading stopped, and why."""
+    count, columns, row = 0, rows.shape[1], np.empty(rows.shape[1], np.float32)
+    while position < len(text):
+        column, filled, in_cell = 0, 0, False  # `in_cell`: this cell already has its number
+        row[:] = np.nan
+        while (byte := byte_at(text, position)) != LF and byte != CR:
+            if byte == separator or (byte == TAB and separator == SPACE):
+                column += in_cell or separator != SPACE
+                position, in_cell = position + 1, False
+            elif byte in (SPACE, TAB, QUOTE, _END_OF_FILE):
+                position += 1
+            elif byte == HASH and column == 0:
+                position = line_end(text, position)
+            else:
+                quoted = position > 0 and byte_at(text, position - 1) == QUOTE
+                value, end = number_at(text, position, point if quoted or point != separator else DOT)
+                if end == position or in_cell:
+                    return count, position, _NO_NUMBER
+                if column >= columns:
+                    return count, position, _RAGGED
+                row[column] = value
+                position, filled, in_cell = end, filled + 1, True
+        if filled:
+            if column + (in_cell or separator != SPACE) < columns:
+                return count, position, _RAGGED
+            if count == len(rows):
+                return count, position, _NO_ROOM
+            for column in range(columns):
+                rows[count, column] = row[column]
+            count += 1
+        position += 1
+    return count, position, _DONE
