@@ -30,7 +30,8 @@ def _face(image, axes, nodes, lookups, least_slope, settled, out):
     place, node, kept = np.empty(size, U), np.empty(size, U), np.empty(size, U)
     across, down, gap = np.empty(size, F), np.empty(size, F), np.empty(size, F)
     state = np.empty((9, size), F)
-    u, v, limit, height, step, before, slope, low, high = state
+    u, v, limit, height, step = state[0], state[1], state[2], state[3], state[4]  # unpacking would hide their stride
+    before, slope, low, high = state[5], state[6], state[7], state[8]
 
     for k in range(len(axes)):
         plane, result = axes[k], out[k]
