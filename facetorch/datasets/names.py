@@ -43,7 +43,7 @@ def files_under(folder: Path) -> list[Path]:
 
 def stem(name: str) -> str:
     """A file's name without its extension, which may be a double one such as `.abs.gz`."""
-    return re.sub(r"\.[a-z]\w{1,4}(\.gz)?$", "", name, flags=re.IGNORECASE)
+    return re.sub(r"\.[a-z][a-z0-9]{1,5}(\.gz)?$", "", name, flags=re.IGNORECASE)
 
 
 class ScanIndex:
@@ -57,13 +57,9 @@ class ScanIndex:
                 self._by_name[parts[start:]].append(index)
 
     def find(self, name: str) -> list[int]:
-        """The records that share the longest ending with `name`: one, unless `name` is ambiguous or unknown.
-
-        Where only the file's name is shared, the first result may be in another folder: copies of a database differ.
-        """
-        parts = _parts(name)
-        return next((found for start in range(len(parts)) if (found := self._by_name.get(parts[start:]))), [])
+        """The records whose paths end in `name`: one, unless it is ambiguous or unknown."""
+        return self._by_name.get(_parts(name), [])
 
 
 def _parts(path: str) -> tuple[str, ...]:
-    return tuple(re.split(r"[\\/]+", stem(composed(path).casefold())))
+    return tuple(part for part in re.split(r"[\\/]", stem(composed(path).casefold())) if part != ".")

@@ -1,7 +1,7 @@
 """Protocols given as BEE signature sets and masks, as FRGC's are."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Literal
 from xml.etree import ElementTree
 
@@ -85,7 +85,7 @@ def _records_in(path: Path, index: ScanIndex, records: Sequence[Record]) -> list
     """Each signature's record. Its other files, such as the texture, name none."""
     chosen = []
     for number, names in enumerate(read_signatures(path), 1):
-        found = {at for name in names for at in index.find(name)}
+        found = {at for name in names for at in index.find(name) or index.find(PureWindowsPath(name).name)}
         place = f"{path}, signature {number} ({', '.join(names[:2]) or 'no file'})"
         if len(found) != 1:
             raise FacetorchError(f"{place}: names {len(found) or 'none'} of the data's scans; it must name one")

@@ -2,9 +2,10 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
+from pathlib import PurePath
 
 import numpy as np
 import torch
@@ -35,10 +36,12 @@ class Split:
     def hash(self, records: Sequence[Record]) -> str:
         """Equal for runs that compare the same pairs under the same labels, in any order and from any folder."""
         paths = {index: records[index].path for index in (*self.probes, *self.gallery, *self.train)}
-        root = os.path.commonprefix(list(paths.values())).rfind(os.sep) + 1
+        folders = zip(*(PurePath(path).parent.parts for path in paths.values()), strict=False)
+        shared = sum(1 for _ in takewhile(lambda names: len(set(names)) == 1, folders))
+        ends = {index: PurePath(path).parts[shared:] for index, path in paths.items()}
         labels, orders = [], []
         for indices in self.probes, self.gallery, self.train:
-            names = [(paths[index][root:], records[index].subject, records[index].expression) for index in indices]
+            names = [(ends[index], records[index].subject, records[index].expression) for index in indices]
             orders.append(sorted(range(len(names)), key=names.__getitem__))
             labels.append(sorted(names))
         mask = self.mask.numpy().take(orders[0], 0).take(orders[1], 1)

@@ -1,0 +1,33 @@
+"""The base of every data set."""
+
+from abc import abstractmethod
+from pathlib import Path
+
+from facetorch.datasets.labels import relabelled
+from facetorch.datasets.record import Record
+from facetorch.errors import FacetorchError
+from facetorch.io import FileReader
+from facetorch.io.companions import find
+from facetorch.settings import Settings
+
+
+class Dataset(Settings):
+    """A layout of scans on a disk. A subclass says how to list its `scans`."""
+
+    reader: FileReader = FileReader()
+    labels: str | None = None  # a table of labels for the scans; by default `labels.csv` in the data's folder
+
+    def records(self, data: Path | None) -> list[Record]:
+        """The scans under `data` with their labels, in a defined order. No scan is parsed."""
+        if data is None:
+            raise FacetorchError(f"dataset={type(self).__name__.lower()} needs DATA, the folder that holds the scans")
+        data = Path(data).expanduser().absolute()
+        if not data.exists():
+            raise FacetorchError(f"{data}: no such file or folder")
+        records = self.scans(data)
+        table = Path(self.labels).expanduser().absolute() if self.labels else find(data, ["labels.csv"])
+        return relabelled(records, table) if table else records
+
+    @abstractmethod
+    def scans(self, data: Path) -> list[Record]:
+        """The scans under `data`, which is absolute and exists. Raises `FacetorchError` if there is none."""

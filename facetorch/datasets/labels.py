@@ -1,0 +1,98 @@
+"""What the cells of a manifest or of a table of labels say about a scan."""
+
+import logging
+import math
+import os
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from facetorch.datasets.names import ScanIndex, composed
+from facetorch.datasets.record import Record
+from facetorch.datasets.table import Row, read_table
+from facetorch.errors import FacetorchError
+
+ROLES = ("gallery", "probe", "train")
+_NOSE = ("nose_x", "nose_y", "nose_z")
+_FIELDS = {"path", "subject", "role", "expression", "texture", *_NOSE}
+_NOTHING = {"", "-", "na", "n/a", "#n/a", "nan", "null"}  # what R, pandas and people write in an empty cell
+
+
+def labelled(record: Record, row: Row, folder: Path) -> Record:
+    """`record` with whatever `row` fills in. A relative texture is under `folder`."""
+    given = {name: cell for name, cell in row.cells.items() if name in _FIELDS and cell.lower() not in _NOTHING}
+    role = given.get("role", record.role).lower()
+    if role and role not in ROLES:
+        raise FacetorchError(f"{row.place}: the role is {given['role']!r}; use {', '.join(ROLES)} or nothing")
+    others = {name: cell or record.columns.get(name, "") for name, cell in row.cells.items() if name not in _FIELDS}
+    return replace(
+        record,
+        subject=" ".join(composed(row.cells.get("subject", "")).split()) or record.subject,
+        role=role,
+        expression=composed(given.get("expression", record.expression)).lower(),
+        texture=located(given["texture"], folder, row) if "texture" in given else record.texture,
+        nose=_nose(given, row) or record.nose,
+        columns={**record.columns, **others},
+    )
+
+
+def relabelled(records: Sequence[Record], table: Path) -> list[Record]:
+    """`records` with the labels of a table whose `path` column holds the scans' names, or the ends of their paths."""
+    index, result, unknown = ScanIndex(records), list(records), []
+    used: dict[int, Row] = {}
+    for row in read_table(table, ["path"]):
+        name = row.cells["path"]
+        found = index.find(name)
+        if len({records[at].path for at in found}) > 1:
+            raise FacetorchError(f"{row.place}: {name!r} fits {len(found)} scans; give its folder too")
+        if not found:
+            unknown.append(row)
+        for at in found:
+            if used.setdefault(at, row).cells != row.cells:
+                raise FacetorchError(f"{row.place}: {name!r} already has other labels, from {used[at].place}")
+            old, result[at] = records[at].subject, labelled(records[at], row, table.parent)
+            if result[at].subject.lstrip("0").casefold() == old.lstrip("0").casefold():  # spreadsheets drop zeros
+                result[at] = replace(result[at], subject=old)
+    if not used:
+        raise FacetorchError(f"{table}: no row names a scan, such as {Path(records[0].path).name}")
+    if unknown:
+        first = unknown[0]
+        message = "%s: no scan is named %r; rows like this are ignored (%d in all)"
+        logging.getLogger(__name__).warning(message, first.place, first.cells["path"], len(unknown))
+    return result
+
+
+def located(cell: str, folder: Path, row: Row) -> str:
+    """The absolute path that a cell means. It need not exist: a missing file fails as a scan, later."""
+    if "\0" in cell:
+        raise FacetorchError(f"{row.place}: {cell!r} is not a path")
+    slashed = cell.replace("\\", "/")
+    forms = dict.fromkeys([slashed, cell, composed(slashed), unicodedata.normalize("NFD", slashed)])
+    paths = [str(Path.home() / form[2:] if form.startswith("~/") else folder / form) for form in forms]
+    return paths[0] if len(paths) == 1 else next(filter(os.path.exists, paths), paths[0])
+
+
+def _nose(given: dict[str, str], row: Row) -> tuple[float, float, float] | None:
+    cells = [given[name] for name in _NOSE if name in given]
+    if not cells:
+        return None
+    if len(cells) < 3:
+        raise FacetorchError(f"{row.place}: give all of nose_x, nose_y and nose_z, or none")
+    x, y, z = (_number(name, cell, row) for name, cell in zip(_NOSE, cells, strict=True))
+    if any("," in cell for cell in cells) and any("." in cell for cell in cells):
+        raise FacetorchError(f"{row.place}: the nose mixes commas and points; write plain numbers such as -1500.5")
+    return x, y, z
+
+
+def _number(name: str, cell: str, row: Row) -> float:
+    text = cell.replace("\N{MINUS SIGN}", "-")
+    if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
+        raise FacetorchError(f"{row.place}: the comma in {name}={cell!r} may mark thousands or decimals; use a point")
+    try:
+        if math.isfinite(value := float(text.replace(",", "."))):
+            return value
+    except ValueError:
+        pass
+    raise FacetorchError(f"{row.place}: {name} is {cell!r}; write a plain number such as -1500.5")
