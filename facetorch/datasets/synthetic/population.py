@@ -42,7 +42,7 @@ class Population(Scanner):
         for train, count in (False, self.people), (True, self.train_people):
             for person in range(count):
                 for take in range(each + (person < extra)):
-                    subject = f"train{person:04}" if train else f"{person:04}"
+                    subject = f"s{self.seed}{'t' if train else 'p'}{person:04}"  # another seed makes other people
                     sitting = Sitting(subject, take, self._expression(person, take))
                     nose, angles = scanner.placement(sitting)
                     truth = {name: f"{value:.2f}" for name, value in zip(_TRUTH, (*nose, *angles), strict=True)}

@@ -27,7 +27,7 @@ _PERSON, _DAY, _PLACE, _SENSOR = range(4)  # separate random streams, so that on
 class Sitting:
     """One scan of one person."""
 
-    subject: str  # a number, or "train" and a number
+    subject: str
     take: int
     expression: str
 
