@@ -1,7 +1,6 @@
-"""The matcher's public functions: checks, the choice of back end, and the score's definition."""
+"""The score's definition, over whichever back end sums the picks."""
 
 import math
-from importlib import import_module
 from types import ModuleType
 
 import torch
@@ -9,17 +8,11 @@ from torch import Tensor
 
 from facetorch.errors import FacetorchError
 from facetorch.face import Features
-from facetorch.matching import rounds
+from facetorch.matching import backends, rounds
 from facetorch.matching.inputs import checked
 
 PENALTY = 200.0  # above the impostor distances of Mian's patches; features on another scale pass their own
 BLOCK = 1024  # faces of each side that a back end gets at once
-MODULES = {"torch": "rounds", "numba": "cpu"}
-
-
-def backend_name(device: torch.device | str) -> str:
-    """The matcher that `match` uses on `device`: `numba`, `triton` or `torch`."""
-    return "numba" if torch.device(device).type == "cpu" else "torch"
 
 
 @torch.no_grad()
@@ -40,18 +33,13 @@ def match(
 
     Picks are greedy: take the smallest distance (of equal ones, the lowest row, then column), strike its row and
     column, and repeat. Each pick that a pair has too few features for costs `penalty`. A face with no features scores
-    NaN. When `gallery is probes` and the masks are equal, only half of the pairs are computed.
+    NaN. When `gallery is probes` and the masks are equal, only half of the pairs are computed. `backend` is `auto`,
+    `numba`, `triton` or `torch`.
     """
     a, b = checked(probes, gallery, probe_mask, gallery_mask, best)
     if not 0 <= penalty < math.inf:
         raise FacetorchError(f"penalty={penalty}: use a finite distance, 0 or more")
-    if backend == "auto":
-        backend = backend_name(a.device)
-    if backend not in MODULES:
-        raise FacetorchError(f"backend={backend}: use auto, {', '.join(MODULES)}")
-    if backend == "numba" and a.device.type != "cpu":
-        raise FacetorchError(f"backend=numba needs features on the CPU, not on {a.device}")
-    module = import_module(f"facetorch.matching.{MODULES[backend]}")
+    module = backends.load(backend, a.device)
     scores = torch.empty(len(a), len(b), dtype=torch.float32, device=a.device)
     with torch.autocast(a.device.type, enabled=False):
         for top in range(0, len(a), BLOCK):

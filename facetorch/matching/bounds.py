@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from facetorch.devices import batch_size, full_precision, in_batches
 from facetorch.face import Features
@@ -41,7 +42,7 @@ class Shortener:
 
     centre: Tensor  # [D]
     scale: float
-    axes: Tensor | None = None  # [D, width - 1], orthonormal
+    axes: Tensor | None = None  # [D, width]: orthonormal, but for a last column of zeros
 
     def __call__(self, values: Tensor) -> Tensor:
         """[..., D] to [..., width]."""
@@ -50,13 +51,14 @@ class Shortener:
         factor = (RADIUS / length).clamp_(max=self.scale)  # what lies outside the ball moves onto it
         if self.axes is None:
             return centred.mul_(factor)
-        kept = (centred @ self.axes).mul_(factor)
-        remainder = (length * factor).square_() - kept.square().sum(-1, keepdim=True)
-        return torch.cat([kept, remainder.clamp_(min=FLOOR**2).sqrt_()], -1)
+        short = (centred @ self.axes).mul_(factor)
+        remainder = (length * factor).square_() - short.square().sum(-1, keepdim=True)
+        short[..., -1:] = remainder.clamp_(min=FLOOR**2).sqrt_()
+        return short
 
     def rounded(self, values: Tensor, dtype: torch.dtype, multiple: int) -> Tensor:
         """Short vectors of faces [N, K, D] in `dtype`, padded with zeros to a `multiple` of elements."""
-        width = values.shape[2] if self.axes is None else self.axes.shape[1] + 1
+        width = values.shape[2] if self.axes is None else self.axes.shape[1]
         short = values.new_empty(*values.shape[:2], math.ceil(width / multiple) * multiple, dtype=dtype)
         short[..., width:] = 0
 
@@ -116,11 +118,11 @@ def _cheapest(
         return whole
     if b is a:
         left, right = left[::2], left[1::2]
-    axes = _principal_axes(whole(torch.cat([left, right])) / RADIUS, widths[-1] - 1)
+    axes = _principal_axes(whole(torch.cat([left, right])), widths[-1])
     true = torch.cdist(whole(left), whole(right))
     last_pick = true.amin(1).quantile(min(1.5 * best / min(height, columns), 0.95))
     for width in widths:
-        short = replace(whole, axes=axes[:, : width - 1].contiguous())
+        short = replace(whole, axes=pad(axes[:, : width - 1], (0, 1)))
         misleading = float(((torch.cdist(short(left), short(right)) < last_pick) & (true > last_pick)).sum())
         # About half of them are struck before they come up.
         refining = misleading / true.numel() * entries / 2 * (costs.refine * depth + costs.visit)

@@ -23,11 +23,11 @@ def pair_sums(a: Features, b: Features, pairs: Tensor, best: int) -> Tensor:
 @full_precision()
 def picks(a: Features, b: Features, best: int) -> tuple[Tensor, Tensor, Tensor]:
     """Rows, columns and distances [N, M] of the picks between `a[n]` and `b[n]`, in order. Missing picks are NaN."""
-    rows, columns, found = greedy(_distances(a, b), best)
+    rows, columns, rough = greedy(_distances(a, b), best)
     faces = torch.arange(len(a), device=a.device)[:, None]
     # The product inside cdist loses digits on near-equal features, so it only chooses; differences give the values.
     distances = (a.values[faces, rows] - b.values[faces, columns]).norm(dim=2)
-    return rows, columns, distances.masked_fill(~found, torch.nan)
+    return rows, columns, distances.masked_fill(rough.isinf(), torch.nan)
 
 
 def _distances(a: Features, b: Features) -> Tensor:
@@ -42,10 +42,10 @@ def _distances(a: Features, b: Features) -> Tensor:
 
 
 def greedy(distances: Tensor, best: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Rows, columns and existence [N, M] of greedy's first `best` picks in each matrix [N, K, L], which is overwritten.
+    """Rows, columns and distances [N, M] of greedy's first `best` picks in each matrix [N, K, L], which is overwritten.
 
     An entry that is the smallest of both its row and its column is one that greedy picks, so each round takes all of
-    those. Rounds go on until no remaining entry is smaller than the last pick that counts.
+    those. Rounds go on until no remaining entry is smaller than the last pick. Missing picks are infinite.
     """
     count, height, _ = distances.shape
     best = min(best, height)
@@ -65,4 +65,4 @@ def greedy(distances: Tensor, best: int) -> tuple[Tensor, Tensor, Tensor]:
         )
         distances.masked_fill_(mutual[:, :, None] | taken[:, None, :], torch.inf)
     picked, order = (part[:, :best] for part in picked.sort(dim=1, stable=True))
-    return order, partners.gather(1, order), picked.isfinite()
+    return order, partners.gather(1, order), picked

@@ -167,9 +167,3 @@ def total(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
     while (half := vector.type.count // 2) > 0:
         vector = builder.fadd(*(_lanes(builder, range(start, start + half), vector) for start in (0, half)))
     return builder.extract_element(vector, _I32(0))
-
-
-@_operation(lambda array, position: types.none)
-def prefetch(builder: ir.IRBuilder, array: ir.Value, position: ir.Value) -> None:
-    address = builder.bitcast(builder.gep(array, [position]), cgutils.voidptr_t)
-    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(2), _I32(1))

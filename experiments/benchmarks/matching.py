@@ -1,0 +1,116 @@
+"""Exact greedy matching beside `torch.cdist` per pair and a sorted greedy, and on a GPU beside batched rounds."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from experiments.benchmarks.harness import Row, main, timed
+from experiments.benchmarks.sift import synthetic_faces
+from facetorch.devices import full_precision
+from facetorch.face import Features
+from facetorch.features.patches import to_square
+from facetorch.matching import backend_name, match, rounds
+from facetorch.methods.mian import PatchChannel, SiftChannel
+
+Sort = Callable[[Tensor], np.ndarray]
+
+
+def torch_sort(distances: Tensor) -> np.ndarray:
+    return distances.argsort().cpu().numpy()
+
+
+def numpy_sort(distances: Tensor) -> np.ndarray:
+    """Several times faster than torch's on a CPU with AVX2 or AVX-512."""
+    return distances.cpu().numpy().argsort()
+
+
+def plain_score(a: Tensor, b: Tensor, best: int = 100, sort: Sort = torch_sort) -> float:
+    """The plain baseline for two faces' valid features, [K, D] and [L, D]: all distances, sorted and walked."""
+    distances = torch.cdist(a, b).flatten()
+    rows, columns, picks = set(), set(), []
+    for entry in map(int, sort(distances)):
+        row, column = divmod(entry, len(b))
+        if row not in rows and column not in columns:
+            rows.add(row)
+            columns.add(column)
+            picks.append(entry)
+            if len(picks) == min(best, len(a), len(b)):
+                break
+    return float(distances[picks].mean())
+
+
+def plain_match(probes: Features, gallery: Features, best: int = 100, sort: Sort = torch_sort) -> Tensor:
+    """`plain_score` of each pair, [P, G]."""
+    sides = ([values[mask] for values, mask in zip(s.values, s.mask, strict=True)] for s in (probes, gallery))
+    return torch.tensor([plain_score(a, b, best, sort) for a, b in product(*sides)]).view(len(probes), len(gallery))
+
+
+@full_precision()
+def batched_match(probes: Features, gallery: Features, best: int = 100) -> Tensor:
+    """Batched `cdist` and greedy rounds, with no centring, copying or checks: what a GPU user would write."""
+    distances = torch.cdist(probes.values.flatten(0, 1), gallery.values.flatten(0, 1))
+    distances.masked_fill_(~probes.mask.view(-1, 1), torch.inf).masked_fill_(~gallery.mask.view(1, -1), torch.inf)
+    pairs = distances.view(*probes.mask.shape, *gallery.mask.shape).transpose(1, 2).flatten(0, 1)
+    return rounds.greedy(pairs, best)[2].mean(1).view(len(probes), len(gallery))
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    probes: Features
+    gallery: Features
+    best: int = 100
+
+
+def cases(device: torch.device, quick: bool) -> Iterator[Case]:
+    side = 512 if device.type == "cuda" else 16 if quick else 96
+    faces, channel = synthetic_faces(2 * side, device), PatchChannel()
+    live = channel.describe(faces, {})
+    square = Features(to_square(live.values, channel.patches).flatten(2), live.mask)
+    yield Case("patches 300 x 900", square[:side], square[side:])
+    yield Case("patches 300 x 648", live[:side], live[side:])
+    if not quick:
+        yield Case("patches 300 x 648", live[:1], live[side:])
+        yield Case("patches 300 x 648", live[:1], live[side : side + 1])
+    del square, live
+    sift = SiftChannel().describe(faces, {})
+    yield Case("SIFT, m = 20", sift[:side], sift[side:], 20)
+
+    def noise(count: int, *shape: int) -> tuple[Features, Features]:
+        values = torch.randn(2 * count, *shape, generator=torch.Generator().manual_seed(0)).to(device)
+        both = Features(values, torch.ones_like(values[..., 0], dtype=torch.bool))
+        return both[:count], both[count:]
+
+    yield Case("noise 300 x 900", *noise(side // 4, 300, 900))
+    yield Case("noise 400 x 32, m = 150", *noise(side, 400, 32), 150)
+
+
+def measure(device: torch.device, quick: bool) -> Iterator[Row]:
+    baselines: dict[str, Callable[[Features, Features, int], Tensor]] = (
+        {"batched cdist and rounds": batched_match}
+        if device.type == "cuda"
+        else {
+            "cdist per pair, sorted greedy": plain_match,
+            "the same, NumPy's sort": partial(plain_match, sort=numpy_sort),
+        }
+    )
+    few = 32 if device.type == "cuda" else 3 if quick else 6
+    for case in cases(device, quick):
+        a, b = case.probes, case.gallery
+        timing = timed(partial(match, a.values, b.values, case.best, a.mask, b.mask), device)
+        name = f"Matching {case.name}, {len(a)} x {len(b)} faces ({backend_name(device)})"
+        for label, baseline in baselines.items():
+            plain = timed(partial(baseline, a[:few], b[:few], case.best), device)
+            rate = len(a[:few]) * len(b[:few]) / plain.seconds
+            # An exact score has to read both features of every pick.
+            moved = 2 * case.best * a.values[0, 0].nbytes
+            yield Row(name, "pairs", len(a) * len(b), timing, label, rate, moved_bytes=moved)
+
+
+if __name__ == "__main__":
+    main(measure)
