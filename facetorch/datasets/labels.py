@@ -23,7 +23,7 @@ _NOTHING = {"", "-", "na", "n/a", "#n/a", "nan", "null"}  # what R, pandas and p
 def labelled(record: Record, row: Row, folder: Path) -> Record:
     """`record` with whatever `row` fills in. A relative texture is under `folder`."""
     given = {name: cell for name, cell in row.cells.items() if name in _FIELDS and cell.lower() not in _NOTHING}
-    role = given.get("role", record.role).lower()
+    role = _keyword(given.get("role", record.role))
     if role and role not in ROLES:
         raise FacetorchError(f"{row.place}: the role is {given['role']!r}; use {', '.join(ROLES)} or nothing")
     others = {name: cell or record.columns.get(name, "") for name, cell in row.cells.items() if name not in _FIELDS}
@@ -31,7 +31,7 @@ def labelled(record: Record, row: Row, folder: Path) -> Record:
         record,
         subject=" ".join(composed(row.cells.get("subject", "")).split()) or record.subject,
         role=role,
-        expression=composed(given.get("expression", record.expression)).lower(),
+        expression=_keyword(given.get("expression", record.expression)),
         texture=located(given["texture"], folder, row) if "texture" in given else record.texture,
         nose=_nose(given, row) or record.nose,
         columns={**record.columns, **others},
@@ -72,6 +72,10 @@ def located(cell: str, folder: Path, row: Row) -> str:
     forms = dict.fromkeys([slashed, cell, composed(slashed), unicodedata.normalize("NFD", slashed)])
     paths = [str(Path.home() / form[2:] if form.startswith("~/") else folder / form) for form in forms]
     return paths[0] if len(paths) == 1 else next(filter(os.path.exists, paths), paths[0])
+
+
+def _keyword(cell: str) -> str:
+    return unicodedata.normalize("NFKC", cell).lower().removesuffix(".")
 
 
 def _nose(given: dict[str, str], row: Row) -> tuple[float, float, float] | None:

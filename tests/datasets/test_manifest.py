@@ -36,7 +36,7 @@ SAVED = {
     "tabs": CLEAN.replace(",", "\t"),
     "title and blank rows": f'The "3D study, 2024,,\n\n,,,\n{HEADER}\n,,,,,,,\n\n{ROWS}\n\n',
     "header case": HEADER.title().replace("_", " ") + "\n" + ROWS,
-    "label case": CLEAN.replace("gallery", "Gallery").replace("neutral", "NEUTRAL"),
+    "label case": CLEAN.replace("gallery", "Gallery").replace("neutral", "NEUTRAL."),
     "spaces": CLEAN.replace(",", " , "),
     "quotes and spaces": "\n".join('"' + line.replace(",", '" , "') + '" ' for line in CLEAN.splitlines()),
     "Windows slashes": CLEAN.replace("scans/", ".\\scans\\"),

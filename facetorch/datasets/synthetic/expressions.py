@@ -44,11 +44,13 @@ _HINGE_Y_MM, _HINGE_Z_MM, _JAW_RADIANS = 10, -115, 0.2
 def express(expression: str, random: Generator) -> tuple[Array, Array]:
     """How far each vertex moves, [3, ROWS, COLUMNS], and where the open mouth is, [ROWS, COLUMNS] in 0..1."""
     wanted = np.array([EXPRESSIONS[expression].get(name, 0) for name in (*ACTIONS, "jaw drop")])
-    weights = wanted * random.uniform(0.6, 1.15) * random.uniform(0.75, 1.2, len(wanted))
+    weights = wanted * random.uniform(0.7, 1.2) * random.uniform(0.75, 1.2, len(wanted))
     weights[:-1] += random.normal(0, 0.08, len(ACTIONS))  # nobody holds quite the same neutral face twice
     moves, mouth = _moves()
     unevenness = 1 + 0.15 * mirrored_field(random, 50) + random.normal(0, 0.002) * mean_head()[0]
     move = np.einsum("a,airc->irc", weights.astype(np.float32), moves) * unevenness
+    if EXPRESSIONS[expression]:  # tension spreads beyond the muscles that act, most in the lower face
+        move[2] += mirrored_field(random, 40) * (1 - mean_head()[1] / 60).clip(0.3, 1.5)
     return move, (mouth * float(4 * weights[-1])).clip(0, 1)
 
 

@@ -34,15 +34,15 @@ _FAIR_HAIR, _BLUE_EYES, _BROWN_EYES = (
 def head_shape(person: Generator) -> Array:
     """A neutral head, [3, ROWS, COLUMNS]: the tables' sizes are varied, then the whole is bent and scaled."""
     sections, features = table(SECTIONS), table(FEATURES)
-    sections[1:-1, 1:] += person.normal(0, (0.9, 0.8, 0.015), (len(sections) - 2, 3))
-    features[:, 2:5] *= person.lognormal(0, 0.07, (len(features), 3))
-    features[:, 6] += person.normal(0, 0.45 + 0.07 * np.abs(features[:, 6]))
+    sections[1:-1, 1:] += person.normal(0, (0.6, 0.6, 0.01), (len(sections) - 2, 3))
+    features[:, 2:5] *= person.lognormal(0, 0.055, (len(features), 3))
+    features[:, 6] += person.normal(0, 0.35 + 0.05 * np.abs(features[:, 6]))
     head = sculpt(sections, features)
 
     ears = np.exp(-(np.minimum(((head[1] - 7) / 24) ** 2 + ((np.abs(ANGLE) - 1.7) / 0.16) ** 2, 4) ** 2))
     head[0] += person.uniform(9, 17) * np.sign(ANGLE) * ears
     girth = np.minimum(mean_head()[0].max(1, keepdims=True) / 65, 1) ** 2  # columns meet at the chin and the crown
-    for size_mm, spread_mm in (90, (2.0, 2.2, 2.8)), (35, (0.9, 0.9, 0.9)):
+    for size_mm, spread_mm in (100, (1.7, 1.8, 2.2)), (35, (0.6, 0.6, 0.5)):
         for axis, sign in enumerate((-1, 1, 1)):
             head[axis] += spread_mm[axis] * girth * mirrored_field(person, size_mm, sign)
     return head * (person.normal(1, 0.03) * person.normal(1, 0.025, (3, 1, 1))).astype(np.float32)
@@ -53,7 +53,7 @@ def colouring(person: Generator, day: Generator) -> tuple[Array, Array]:
     x, y, _ = mean_head()
     skin = _LIGHT_SKIN + person.random() ** 1.5 * (_DARK_SKIN - _LIGHT_SKIN)
     hair = _FAIR_HAIR * skin[0] * person.uniform(0.15, 0.9)
-    rosy, iris = skin * (0.85, 0.55, 0.6), _BROWN_EYES + person.random() ** 3 * (_BLUE_EYES - _BROWN_EYES)
+    rosy, iris = skin * (0.85, 0.55, 0.6), _BROWN_EYES + (skin[0] * person.random()) ** 3 * (_BLUE_EYES - _BROWN_EYES)
     inks = [hair, rosy, 0.6 * skin, rosy, 0.25 * rosy, 0.2 * skin, hair, 0.4 * hair, np.full(3, 0.8), iris]
 
     paint = table(PAINT)
@@ -63,7 +63,7 @@ def colouring(person: Generator, day: Generator) -> tuple[Array, Array]:
     paint[brows, [1, 5]] += person.normal(0, (1.5, 0.07))
     paint[0, 6] *= person.integers(2) * day.uniform(0.5, 1.5)
 
-    mottle = 1 + 0.035 * mirrored_field(person, 16) + 0.028 * field(person, 7) + 0.014 * field(day, 8)
+    mottle = 1 + 0.035 * mirrored_field(person, 18) + 0.05 * field(person, 9) + 0.012 * field(day, 8)
     moles = (field(person, 3.5) - 2.7).clip(0, 0.45)
     colours = _planes(skin) * np.ones_like(x)
     for patch, ink in zip(paint, inks, strict=True):

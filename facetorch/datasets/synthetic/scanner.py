@@ -92,7 +92,7 @@ class Scanner(Settings):
         tip = _nose_tip(head)
         skin, hair = colouring(person, day)
         cover, thickness_mm = hair_cover(person, day)
-        head += normals(head) * (thickness_mm + 0.25 * field(day, 25))
+        head += normals(head) * (thickness_mm + 0.3 * field(day, 25))
         head_colours = (skin + cover * (hair - skin)) * (1 - 0.85 * mouth)
         hole_level = -NormalDist().inv_cdf(self.holes) if self.holes else 100
         sound = hole_level - field(day, 8) - 1.5 * cover
@@ -101,9 +101,9 @@ class Scanner(Settings):
         nose, angles = self.placement(sitting)
         head, torso = _turned(head, *angles), _turned(torso, angles[0] / 2, 0, 0)
         shift = (nose - head[:, *tip]).astype(np.float32)[:, None, None]
-        light = np.array([day.normal(0, 0.3), day.normal(0.25, 0.15), 1], np.float32)
-        light *= day.uniform(0.35, 0.6) / np.linalg.norm(light)
-        ambient = day.uniform(0.3, 0.5)
+        light = np.array([day.normal(0, 0.18), day.normal(0.2, 0.1), 1], np.float32)
+        light *= day.uniform(0.3, 0.5) / np.linalg.norm(light)
+        ambient = day.uniform(0.35, 0.55)
         scene = []
         for vertices, colours, unbroken in (head, head_colours, sound), (torso, torso_colours, 1):
             facing = normals(vertices)
