@@ -101,7 +101,7 @@ class Scanner(Settings):
         nose, angles = self.placement(sitting)
         head, torso = _turned(head, *angles), _turned(torso, angles[0] / 2, 0, 0)
         shift = (nose - head[:, *tip]).astype(np.float32)[:, None, None]
-        light = np.array([day.normal(0, 0.18), day.normal(0.2, 0.1), 1], np.float32)
+        light = np.array([day.normal(0, 0.22), day.normal(0.2, 0.12), 1], np.float32)
         light *= day.uniform(0.3, 0.5) / np.linalg.norm(light)
         ambient = day.uniform(0.35, 0.55)
         scene = []
