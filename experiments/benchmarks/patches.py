@@ -32,7 +32,7 @@ def plain_patches(
     patches = []
     for point in np.random.default_rng(seed).permutation(cloud[np.hypot(x, y) > 0])[: settings.count]:
         local = cloud[tree.query_ball_point(point, settings.radius_mm)] - point
-        near = local[np.linalg.norm(local, axis=1) < settings.normal_radius_mm]
+        near = local[np.linalg.norm(local, axis=1) < settings.plane_radius_mm]
         if len(near) < 6:
             continue
         z_axis = np.linalg.eigh(np.cov(near.T)).eigenvectors[:, 0]

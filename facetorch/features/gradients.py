@@ -13,7 +13,6 @@ ORIENTATION_SAMPLES = 15  # along a side of the window, with a rim of one for th
 ORIENTATION_SPACING = 0.65  # in sigmas of the keypoint
 ORIENTATION_SIGMA = 1.5  # of the Gaussian weight, likewise
 DESCRIPTOR_SAMPLES = 20
-DESCRIPTOR_SPACING = 0.6  # which makes each of the 4 x 4 cells 3 sigmas wide
 CLIP = 0.2  # the most that one entry of a unit descriptor may hold
 
 
@@ -56,11 +55,11 @@ def orientations_torch(space: Tensor, spots: Spots) -> Tensor:
 
 
 @full_precision()
-def descriptors_torch(space: Tensor, spots: Spots) -> Tensor:
+def descriptors_torch(space: Tensor, spots: Spots, window_sigmas: float) -> Tensor:
     """[B, K, 128] of unit length, as 8 directions x 4 rows x 4 columns; zero for empty slots and flat windows."""
     if not spots.mask.numel():
         return space.new_zeros(*spots.mask.shape, 128)
-    window = windows(space, spots, DESCRIPTOR_SAMPLES, DESCRIPTOR_SPACING).flatten(0, 1)
+    window = windows(space, spots, DESCRIPTOR_SAMPLES, window_sigmas / DESCRIPTOR_SAMPLES).flatten(0, 1)
     values = _kornia_descriptor(space.device)(window[:, None] * 255)
     return values.unflatten(0, spots.mask.shape) * spots.mask[..., None]
 

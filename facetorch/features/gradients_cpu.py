@@ -18,8 +18,9 @@ def orientations(space: Tensor, spots: Spots) -> Tensor:
     return _each_face(_orientations, space, spots, gradients.ORIENTATION_SPACING, ORIENTATION_BINS, weights)
 
 
-def descriptors(space: Tensor, spots: Spots) -> Tensor:
-    return _each_face(_descriptors, space, spots, gradients.DESCRIPTOR_SPACING, 128, _cells(), F(gradients.CLIP))
+def descriptors(space: Tensor, spots: Spots, window_sigmas: float) -> Tensor:
+    spacing = window_sigmas / gradients.DESCRIPTOR_SAMPLES
+    return _each_face(_descriptors, space, spots, spacing, 128, _cells(), F(gradients.CLIP))
 
 
 def _each_face(run: Callable, space: Tensor, spots: Spots, spacing: float, length: int, *constants: object) -> Tensor:

@@ -24,9 +24,14 @@ class Patches(Settings):
     samples: int = Field(default=30, ge=3, le=128)  # along each side of the grid, which spans -l to l
     count: int = Field(default=300, ge=1, le=10_000)
     frame: Literal["nose", "sift", "upright"] = "nose"  # what x points along: section 3.2, 3.1, or the face's +x
-    normal_radius_mm: float = Field(default=15.0, ge=1, le=200)  # the neighbourhood that the plane is fitted to
+    normal_radius_mm: float | None = Field(default=None, ge=1, le=200)  # see `plane_radius_mm`
     exact: bool = True  # follow the normal to the surface; False looks up once, under each node
     sphere: bool = True  # crop to the sphere of radius l; False keeps the whole square
+
+    @property
+    def plane_radius_mm(self) -> float:
+        """The neighbourhood that the tangent plane is fitted to. Unless set, it follows l."""
+        return self.normal_radius_mm or 0.75 * self.radius_mm
 
 
 def patch_points(faces: Faces, settings: Patches, seed: int = 0, sift: Sift | None = None) -> Points:
@@ -75,7 +80,7 @@ def patch_frames(faces: Faces, points: Points, settings: Patches) -> Tensor:
         towards = pad(torch.stack([points.angle.cos(), points.angle.sin()], -1), (0, 1))
     else:
         raise TypeError("frame=sift needs Keypoints, which have orientations")
-    return torch.cat([bases(normals(faces, centre, settings.normal_radius_mm), towards), centre[:, :, None]], 2)
+    return torch.cat([bases(normals(faces, centre, settings.plane_radius_mm), towards), centre[:, :, None]], 2)
 
 
 def to_square(values: Tensor, settings: Patches, outside: float = 0.0) -> Tensor:

@@ -59,8 +59,8 @@ def blur_matrices(size: int, count: int, step: float, sigmas: tuple[float, ...],
 def blur_torch(images: Tensor, layout: tuple[Octave, ...]) -> Tensor:
     """[B, H, W] -> [B, N] float32.
 
-    Thresholds follow, so every batch and device must get the same bits. Products in float64, rounded once, give them;
-    float32 convolutions do not.
+    Thresholds follow, so every batch and device should get the same bits. Products in float64, rounded once,
+    all but always do; float32 convolutions do not.
     """
     count, height, width = images.shape
     space = images.new_empty(count, layout[-1].stop)

@@ -7,16 +7,14 @@ import torch
 from numba import njit
 from torch import Tensor
 
-from facetorch.features.cpu import kernel, on_cores
+from facetorch.features.cpu import U, kernel, on_cores
 from facetorch.features.scale_space import BORDER, Octave, blur_matrices
-
-TAPS = 6  # summed in one pass over a row
 
 
 def blur(images: Tensor, layout: tuple[Octave, ...]) -> Tensor:
     count, height, width = images.shape
     space = images.new_empty(count, layout[-1].stop)
-    turned, out = images.mT.double().contiguous().numpy(), space.numpy()
+    pixels, out = images.contiguous().numpy(), space.numpy()
     bands = [
         (
             _bands(width, octave.width, octave.step, octave.sigmas),
@@ -27,7 +25,7 @@ def blur(images: Tensor, layout: tuple[Octave, ...]) -> Tensor:
 
     def face(index: int) -> None:
         for octave, (across, down) in zip(layout, bands, strict=True):
-            _octave(turned[index], *across, *down, _levels(out[index], octave))
+            _octave(pixels[index], *across, *down, _levels(out[index], octave))
 
     on_cores(face, count)
     return space
@@ -39,44 +37,62 @@ def _levels(row: np.ndarray, octave: Octave) -> np.ndarray:
 
 @cache
 def _bands(size: int, count: int, step: float, sigmas: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """`blur_matrices` as the span of each row's non-zero weights, and the matrices with room to read past their end."""
+    """`blur_matrices`, 4 rows a group: spans [levels, groups, 2] that hold weight, and [levels, groups, size, 4]."""
     matrices = blur_matrices(size, count, step, sigmas, torch.device("cpu")).numpy()
-    first = (matrices > 0).argmax(2)
-    return np.stack([first, first + (matrices > 0).sum(2)], 2), np.pad(matrices, ((0, 0), (0, 0), (0, TAPS)))
+    groups = np.pad(matrices, ((0, 0), (0, -count % 4), (0, 3))).reshape(len(sigmas), -1, 4, size + 3)
+    used = groups.any(2)
+    first = used.argmax(2)
+    return np.stack([first, size + 3 - used[..., ::-1].argmax(2)], 2), np.ascontiguousarray(groups.swapaxes(2, 3))
 
 
 @kernel
-def _octave(turned, across_spans, across, down_spans, down, out):
-    """Both passes add up whole rows, which vectorises; the image is transposed between them."""
+def _octave(image, across_spans, across, down_spans, down, out):
+    """Both passes add up whole rows, which vectorises; the image is transposed before each."""
     levels, height, width = out.shape
-    size = turned.shape[1]
-    half, block, line = np.empty((size, width)), np.empty((8, size)), np.empty((1, width))
+    turned, half = _rows(image.shape[1] + 3, len(image)), _rows(len(image) + 3, width)
+    columns, lines = _rows(4, len(image)), _rows(4, width)
+    for x in range(image.shape[1]):
+        for y in range(len(image)):
+            turned[x, y] = image[y, x]
     for level in range(levels):
-        for left in range(0, width, 8):
-            count = min(8, width - left)
-            for j in range(count):
-                _add_rows(turned, across_spans, across, level, left + j, block, j)
-            for y in range(size):
-                for j in range(count):
-                    half[y, np.uint64(left + j)] = block[j, y]
-        for y in range(height):
-            _add_rows(half, down_spans, down, level, y, line, 0)
-            for x in range(width):
-                out[level, y, x] = line[0, x]
+        for group in range(across.shape[1]):
+            _product(across[level, group], across_spans[level, group], turned, columns)
+            for y in range(len(image)):
+                for j in range(4):
+                    half[y, U(4 * group + j)] = columns[j, y]
+        for group in range(down.shape[1]):
+            _product(down[level, group], down_spans[level, group], half, lines)
+            for j in range(min(4, height - 4 * group)):
+                for x in range(width):
+                    out[level, U(4 * group + j), x] = lines[j, x]
 
 
-@njit(inline="always")
-def _add_rows(rows, spans, weights, level, sample, out, at):
-    first, last = spans[level, sample, 0], np.uint64(len(rows) - 1)
-    for k in range(first, spans[level, sample, 1], TAPS):
-        w0, w1, w2 = weights[level, sample, k], weights[level, sample, k + 1], weights[level, sample, k + 2]
-        w3, w4, w5 = weights[level, sample, k + 3], weights[level, sample, k + 4], weights[level, sample, k + 5]
-        k0, k1, k2 = np.uint64(k), min(np.uint64(k + 1), last), min(np.uint64(k + 2), last)
-        k3, k4, k5 = min(np.uint64(k + 3), last), min(np.uint64(k + 4), last), min(np.uint64(k + 5), last)
+@kernel
+def _rows(count, length):
+    """Zeros, [count, at least length], with every row on a cache line's boundary."""
+    stride = (length + 7) // 8 * 8
+    memory = np.zeros(count * stride + 8)
+    start = -(np.int64(memory.ctypes.data) // 8) % 8
+    return memory[start : start + count * stride].reshape(count, stride)
+
+
+@kernel
+def _product(weights, span, rows, out):
+    """`out` = `weights`.T @ `rows` over `span`, in blocks of 4 x 4 that stay in registers."""
+    out[:] = 0
+    for k in range(span[0], span[1], 4):
+        w = weights[k : k + 4]
+        a = w[0, 0], w[1, 0], w[2, 0], w[3, 0]
+        b = w[0, 1], w[1, 1], w[2, 1], w[3, 1]
+        c = w[0, 2], w[1, 2], w[2, 2], w[3, 2]
+        d = w[0, 3], w[1, 3], w[2, 3], w[3, 3]
+        block = rows[k : k + 4]
         for x in range(rows.shape[1]):
-            total = 0.0 if k == first else out[at, x]
-            total = total + w0 * rows[k0, x] + w1 * rows[k1, x] + w2 * rows[k2, x]
-            out[at, x] = total + w3 * rows[k3, x] + w4 * rows[k4, x] + w5 * rows[k5, x]
+            p, q, r, s = block[0, x], block[1, x], block[2, x], block[3, x]
+            out[0, x] = out[0, x] + a[0] * p + a[1] * q + a[2] * r + a[3] * s
+            out[1, x] = out[1, x] + b[0] * p + b[1] * q + b[2] * r + b[3] * s
+            out[2, x] = out[2, x] + c[0] * p + c[1] * q + c[2] * r + c[3] * s
+            out[3, x] = out[3, x] + d[0] * p + d[1] * q + d[2] * r + d[3] * s
 
 
 def extrema(space: Tensor, layout: tuple[Octave, ...], mask: Tensor, least: float, count: int) -> Tensor:

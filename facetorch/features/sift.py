@@ -27,13 +27,14 @@ class Sift(Settings):
     contrast: float = Field(default=0.04, ge=0, le=1)  # the least |D| at a keypoint, times 3, as in OpenCV
     edge_ratio: float = Field(default=10.0, gt=1)  # the largest ratio of principal curvatures
     upsample: bool = True  # start at twice the image's resolution, as Lowe does
+    window_sigmas: float = Field(default=15.0, ge=4, le=40)  # the side of the square that a descriptor covers
 
 
 @dataclass(frozen=True, eq=False)
 class Keypoints(Points):
     """Strongest first. A place with several orientations appears once for each."""
 
-    sigma_mm: Tensor  # [B, K]; the descriptor covers a square of 12 sigmas
+    sigma_mm: Tensor  # [B, K]: the scale
     angle: Tensor  # [B, K] radians, from the face's +x towards its +y
 
 
@@ -43,7 +44,7 @@ class Kernels(NamedTuple):
     blur: Callable[[Tensor, tuple[Octave, ...]], Tensor]
     extrema: Callable[[Tensor, tuple[Octave, ...], Tensor, float, int], Tensor]
     orientations: Callable[[Tensor, Spots], Tensor]
-    descriptors: Callable[[Tensor, Spots], Tensor]
+    descriptors: Callable[[Tensor, Spots, float], Tensor]
 
 
 TORCH = Kernels(
@@ -77,13 +78,15 @@ def sift_features(faces: Faces, settings: Sift) -> Features:
 
     def describe(rows: slice) -> Features:
         space, spots = _detect(faces[rows], settings)
-        return Features(kernels(faces.device).descriptors(space, spots), spots.mask)
+        return Features(kernels(faces.device).descriptors(space, spots, settings.window_sigmas), spots.mask)
 
     return by_parts(describe, faces, _bytes_each(faces, _layout(faces, settings), settings.count))
 
 
-def descriptors_at(faces: Faces, xy_mm: Tensor, sigma_px: float, images: Tensor | None = None) -> Features:
-    """Upright unit descriptors, [B, K, 128], of squares 12 `sigma_px` wide around `xy_mm`, [K, 2] or [B, K, 2].
+def descriptors_at(
+    faces: Faces, xy_mm: Tensor, sigma_px: float, images: Tensor | None = None, window_sigmas: float = 12.0
+) -> Features:
+    """Upright unit descriptors, [B, K, 128], at the scale `sigma_px`, around `xy_mm`, [K, 2] or [B, K, 2].
 
     `images`, [B, H, W] in about 0..1, replaces the equalised texture. Points off the face are masked, and so are faces
     without texture unless `images` is given; their descriptors are still computed.
@@ -102,8 +105,8 @@ def descriptors_at(faces: Faces, xy_mm: Tensor, sigma_px: float, images: Tensor 
         start = zero.long()
         spots = Spots(start, start + height, start + width, zero + 1, column, row, zero + sigma_px, zero, zero == 0)
         space = run.blur(equalized(part) if images is None else images[rows].float(), layout)
-        mask = on_face(part, xy_mm[rows])
-        return Features(run.descriptors(space, spots), mask & part.textured[:, None] if images is None else mask)
+        mask = on_face(part, xy_mm[rows]) & (part.textured[:, None] | (images is not None))
+        return Features(run.descriptors(space, spots, window_sigmas), mask)
 
     return by_parts(describe, faces, _bytes_each(faces, layout, xy_mm.shape[1]))
 

@@ -19,24 +19,33 @@ class TwoDPCA(Channel):
 
     components: int = Field(default=8, ge=1)  # the paper's NOPC
     bidirectional: bool = False  # (2D)^2 PCA
+    crop_pixels: int | None = Field(default=100, ge=2)  # section II.B's square around the nose tip; None keeps all
 
     unused_by_fit: ClassVar[tuple[str, ...]] = ("components", "bidirectional")
+
+    def images(self, faces: Faces, /) -> Tensor:
+        """The paper's A: the middle of each range image, [B, at most crop_pixels, at most crop_pixels]."""
+        if self.crop_pixels is None:
+            return faces.depth
+        top, left = (max(0, side // 2 - self.crop_pixels // 2) for side in faces.depth.shape[1:])
+        return faces.depth[:, top : top + self.crop_pixels, left : left + self.crop_pixels]
 
     def fit(self, training: Training, /) -> Fitted:
         """Both whole bases, so that one decomposition serves a sweep."""
         if (count := len(training.gallery) + len(training.train)) < 2:
             raise FacetorchError(f"2DPCA learns from how faces differ, so it needs 2 usable scans or more, not {count}")
-        x, z = pca2d.principal_axes([faces.depth for faces in (training.gallery, training.train) if len(faces)])
+        x, z = pca2d.principal_axes([self.images(faces) for faces in (training.gallery, training.train) if len(faces)])
         return {"x": x, "z": z}
 
     def describe(self, faces: Faces, fitted: Fitted, /) -> Features:
         """One vector a face: its feature matrix, flattened."""
         x, z = self._axes(fitted, faces.device)
-        if faces.depth.shape[1:] != (size := (len(fitted["z"]), len(fitted["x"]))):
-            raise FacetorchError(f"2DPCA was fitted on images of {size} pixels, not {tuple(faces.depth.shape[1:])}")
+        images = self.images(faces)
+        if images.shape[1:] != (size := (len(fitted["z"]), len(fitted["x"]))):
+            raise FacetorchError(f"2DPCA was fitted on images of {size} pixels, not {tuple(images.shape[1:])}")
 
         def project(rows: slice) -> Features:
-            return Features(pca2d.project(faces.depth[rows], x, z).flatten(1)[:, None], faces.ok[rows, None])
+            return Features(pca2d.project(images[rows], x, z).flatten(1)[:, None], faces.ok[rows, None])
 
         return by_parts(project, faces, 24 * math.prod(size))
 
@@ -47,7 +56,7 @@ class TwoDPCA(Channel):
         return distances.masked_fill_(~(probes.mask & gallery.mask.T), math.nan)
 
     def reconstruct(self, features: Features, fitted: Fitted, /) -> Tensor:
-        """The range images that `describe` kept, [B, H, W] in mm: the paper's figure 3."""
+        """What `describe` kept of `images`, in mm: the paper's figure 3."""
         matrices = features.values[:, 0].unflatten(1, (-1, self.components))
         return pca2d.reconstruct(matrices, *self._axes(fitted, features.device))
 

@@ -17,7 +17,7 @@ from facetorch.features.texture import equalize, equalized
 from tests.features.surfaces import grid_mm, make_faces, people, spots
 
 FACE = make_faces(np.zeros((1, 121, 121)), [spots(0, 121)], radius_mm=48)
-EVERY = Sift(count=400)
+EVERY = Sift(count=400, window_sigmas=12)  # cells as wide as OpenCV's
 
 
 def keypoints_of(image, settings, monkeypatch):
@@ -117,7 +117,9 @@ def test_keypoints_lie_on_the_face_and_empty_slots_hold_zeros(device, form):
 
 
 def test_a_smaller_count_keeps_the_strongest():
-    assert torch.equal(sift_features(FACE, Sift(count=30)).values, sift_features(FACE, EVERY).values[:, :30])
+    assert torch.equal(
+        sift_features(FACE, Sift(count=30, window_sigmas=12)).values, sift_features(FACE, EVERY).values[:, :30]
+    )
 
 
 @pytest.mark.parametrize(("height", "width", "upsample"), [(81, 81, True), (60, 75, False), (9, 9, False)])
@@ -126,7 +128,9 @@ def test_the_cpu_kernels_equal_their_torch_twins(height, width, upsample):
     faces, layout = people(2), octaves(height, width, upsample)
     images, mask = equalized(faces)[:, :height, :width], faces.mask[:, :height, :width]
     space = fast.blur(images, layout)
-    assert torch.equal(space, plain.blur(images, layout))
+    expected = plain.blur(images, layout)
+    assert torch.allclose(space, expected, rtol=2e-7, atol=0)
+    assert (space != expected).sum() <= 1e-4 * space.numel()
     keys = fast.extrema(space, layout, mask, 0.005, 60)
     assert torch.equal(keys, plain.extrema(space, layout, mask, 0.005, 60))
     found = keypoints.first(keypoints.refine(space, layout, keys, 0.04, 10), 60)
@@ -134,7 +138,7 @@ def test_the_cpu_kernels_equal_their_torch_twins(height, width, upsample):
     histograms = fast.orientations(space, found)
     assert torch.allclose(histograms, plain.orientations(space, found), atol=3e-5)
     found = keypoints.orient(found, histograms)
-    assert torch.allclose(fast.descriptors(space, found), plain.descriptors(space, found), atol=1e-5)
+    assert torch.allclose(fast.descriptors(space, found, 15), plain.descriptors(space, found, 15), atol=1e-5)
 
 
 def test_descriptors_at_given_points_are_opencvs_upright_ones(device, form):

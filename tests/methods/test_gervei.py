@@ -71,11 +71,20 @@ def test_training_scans_join_the_gallery_and_parts_add_up(monkeypatch):
         assert torch.allclose(basis[:, :10], whole[name][:, :10], atol=1e-9)
 
 
-def test_one_fit_serves_every_setting():
+def test_one_fit_serves_a_sweep():
     training = Training(GALLERY, GALLERY[:0], GALLERY.digest[:0])
-    assert set(TwoDPCA.unused_by_fit) == set(TwoDPCA.model_fields)
+    assert set(TwoDPCA.unused_by_fit) == {"components", "bidirectional"}
     other = TwoDPCA(components=2, bidirectional=True).fit(training)
     assert all(torch.equal(basis, other[name]) for name, basis in TwoDPCA().fit(training).items())
+
+
+def test_a_larger_image_is_cropped_to_100_pixels_with_the_nose_at_50_50():
+    faces = people(3, 121)
+    channel, fitted = TwoDPCA(components=100), fit(faces)
+    assert torch.allclose(
+        channel.reconstruct(channel.describe(faces, fitted), fitted), faces.depth[:, 10:110, 10:110], atol=1e-4
+    )
+    assert torch.equal(TwoDPCA(crop_pixels=None).images(faces), faces.depth)
 
 
 def test_what_cannot_work_is_refused():
