@@ -12,13 +12,19 @@ import numpy as np
 from isal import isal_zlib
 
 from facetorch.errors import ScanError
-from facetorch.io import depth, frgc, obj, ply, rap3df, xyz
+from facetorch.io import bosphorus, depth, frgc, meshes, obj, pcd, ply, rap3df, vrml, xyz
 from facetorch.io.companions import Companions
 from facetorch.scan import Scan
 
 # Each module has `companions(path)` and `read(path, companions)`, and `is_scan(path)` if its suffix has other uses.
 _FORMATS: dict[str, ModuleType] = {
-    **{suffix + gz: module for suffix, module in ((".ply", ply), (".abs", frgc), (".obj", obj)) for gz in ("", ".gz")},
+    **dict.fromkeys((".ply", ".ply.gz"), ply),
+    **dict.fromkeys((".abs", ".abs.gz"), frgc),
+    **dict.fromkeys((".obj", ".obj.gz"), obj),
+    **dict.fromkeys((".wrl", ".wrl.gz", ".wrz", ".vrml"), vrml),
+    **dict.fromkeys(meshes.SUFFIXES, meshes),
+    ".bnt": bosphorus,
+    ".pcd": pcd,
     ".data": rap3df,
     **dict.fromkeys((".png", ".tif", ".tiff", ".pgm", ".npy"), depth),
     **dict.fromkeys((".xyz", ".xyz.gz", ".xyzn", ".xyzrgb", ".pts", ".csv", ".tsv", ".txt", ".asc"), xyz),

@@ -171,7 +171,10 @@ def _fill_rows(text: np.ndarray, position: int, separator: int, point: int, rows
     while position < len(text):
         column, filled, in_cell = 0, 0, False  # `in_cell`: this cell already has its number
         row[:] = np.nan
-        while (byte := byte_at(text, position)) != LF and byte != CR:
+        while True:
+            byte = byte_at(text, position)
+            if byte in (LF, CR):
+                break
             if byte == separator or (byte == TAB and separator == SPACE):
                 column += in_cell or separator != SPACE
                 position, in_cell = position + 1, False
