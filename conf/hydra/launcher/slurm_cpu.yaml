@@ -1,0 +1,5 @@
+# As `slurm`, on nodes without a GPU.
+defaults:
+  - slurm
+
+gpus_per_node: null

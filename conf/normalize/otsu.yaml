@@ -1,0 +1,2 @@
+_target_: facetorch.normalize.Normalize
+pose: otsu

@@ -1,0 +1,61 @@
+"""Every key that the command line takes."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, PrivateAttr
+
+from facetorch.datasets import Dataset, Record
+from facetorch.evaluation.protocols import Protocol
+from facetorch.evaluation.settings import Reporting
+from facetorch.features.patches import Patches
+from facetorch.features.sift import Sift
+from facetorch.methods.channel import Channel
+from facetorch.methods.method import Method
+from facetorch.methods.mian import PatchChannel
+from facetorch.normalize import Normalize
+from facetorch.pipeline.experiment import Experiment
+from facetorch.pipeline.work import Execution
+from facetorch.settings import Settings
+
+
+class Match(Settings):
+    best: int = Field(default=PatchChannel.model_fields["best"].default, ge=1)  # the paper's m
+
+
+class Config(Execution):
+    """Validated settings. As an `Execution`, it has `device`, `cache` and `start()`."""
+
+    shards: int = Field(default=1, ge=1, le=10_000)  # jobs that share one evaluation's score matrix
+    pack: int = Field(default=1, ge=1)  # jobs of a sweep that run one after another in one Slurm job
+    objective: str = "shape.all.rank1"  # the column of summary.csv that a job returns to an optimising sweeper
+
+    # A method's YAML file takes what it needs from these four.
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    patches: Patches = Field(default_factory=Patches)
+    match: Match = Field(default_factory=Match)
+    sift: Sift = Field(default_factory=Sift)
+
+    dataset: Dataset
+    protocol: Protocol
+    normalize: Normalize
+    method: Method | Channel
+    reporting: Reporting = Field(default_factory=Reporting)
+
+    _listed: dict[str, Any] = PrivateAttr(default_factory=dict)
+
+    @property
+    def listed(self) -> dict[str, Any]:
+        """The settings that decide results, by the keys that a user types."""
+        return self._listed
+
+    @property
+    def execution(self) -> Execution:
+        return Execution(**{name: getattr(self, name) for name in Execution.model_fields})
+
+    def experiment(self, records: list[Record], data: Path | None) -> Experiment:
+        parts = Method.of(self.method), self.normalize, self.protocol, self.reporting
+        return Experiment(records, *parts, data=str(data or ""), settings=self.listed)
+
+
+NOT_IN_RESULTS = ("_target_", "cache", "block_scans", "shards", "pack", "objective")

@@ -1,0 +1,56 @@
+"""`evaluate`, for Python."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+
+from facetorch.datasets import Auto, Dataset, Record
+from facetorch.evaluation.protocols import Protocol, Roles
+from facetorch.evaluation.run import Run
+from facetorch.evaluation.settings import Reporting
+from facetorch.methods.channel import Channel
+from facetorch.methods.method import Method
+from facetorch.methods.mian import PatchChannel, SiftChannel
+from facetorch.normalize import Normalize
+from facetorch.pipeline.experiment import Experiment
+from facetorch.pipeline.job import Job
+from facetorch.pipeline.work import Execution
+from facetorch.storage.cache import Cache
+from facetorch.storage.keys import flatten, plain
+
+MIAN = Method(shape=PatchChannel(), texture=SiftChannel(), fusions=("fused", "fused_paper"))
+
+
+def evaluate(
+    data: Sequence[Record] | str | PathLike[str] | None = None,
+    method: Method | Channel = MIAN,
+    *,
+    normalize: Normalize | None = None,
+    dataset: Dataset | None = None,
+    protocol: Protocol | None = None,
+    reporting: Reporting | None = None,
+    device: str = "auto",
+    cache: Cache | None = None,
+    out: str | PathLike[str] | None = None,
+    progress: bool = False,
+) -> Run:
+    """From scans to recognition rates, as `facetorch evaluate` does it. Each None is that class's defaults.
+
+    `data` is records, or a path for `dataset` to list; without it, the built-in synthetic faces are used.
+    `Cache(dir=None)` turns the cache off. With `out`, the run is saved there, and resumes from there if it was cut off.
+    """
+    path = Path(data).expanduser().absolute() if isinstance(data, str | PathLike) else None
+    records = (dataset or Auto()).records(path) if path or data is None else list(data)  # type: ignore[arg-type]
+    parts = {
+        "method": Method.of(method),
+        "normalize": normalize or Normalize(),
+        "protocol": protocol or Roles(),
+        "reporting": reporting or Reporting(),
+    }
+    experiment = Experiment(records, **parts, data=str(path or ""), settings=flatten(plain(parts)))  # type: ignore[arg-type]
+    experiment.check()
+    execution = Execution(device=str(device), cache=cache or Cache())
+    work = execution.start(progress=progress)
+    if out is None:
+        return experiment.run(work)
+    return Job.at(Path(out), experiment, execution).run(progress) or Run.load(Path(out), work.device)

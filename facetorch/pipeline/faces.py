@@ -1,0 +1,136 @@
+"""Records to normalised faces, through the cache. Threads read the next batch while the device works on this one."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from facetorch.datasets.record import Record
+from facetorch.errors import FacetorchError, ScanError
+from facetorch.face import Faces
+from facetorch.normalize import Cloud, Normalize, normalize, prepare, scan_reports
+from facetorch.pipeline.sources import Source, identify, readers_of
+from facetorch.pipeline.work import Execution, Work
+from facetorch.storage.keys import code_key, key, settings_key
+
+BATCH_SCANS = {"cpu": 16, "cuda": 128}
+
+Found = Faces | Cloud | str  # a face from the cache, a scan to normalise, or why there is neither
+
+
+@dataclass(frozen=True, eq=False)
+class Loaded:
+    """Some of the records that were asked for. A scan that failed keeps its place."""
+
+    indices: list[int]  # into the records
+    faces: Faces  # on the CPU
+    rows: list[dict[str, Any]]  # of scans.csv
+    keys: list[str]  # each face's cache key
+
+
+def load_faces(records: Sequence[Record], settings: Normalize | None = None, work: Work | None = None) -> Loaded:
+    """Every record's face, in order. `work` is `Execution(...).start()`; by default, the best device and the cache."""
+    faces, rows, keys = None, {}, {}
+    for batch in face_batches(records, settings, work):
+        if faces is None:
+            faces = batch.faces.map(lambda value: value.new_empty(len(records), *value.shape[1:]))
+        for name, value in batch.faces.tensors().items():
+            getattr(faces, name)[batch.indices] = value
+        rows |= zip(batch.indices, batch.rows, strict=True)
+        keys |= zip(batch.indices, batch.keys, strict=True)
+    if faces is None:
+        raise FacetorchError("there are no scans to read")
+    indices = list(range(len(records)))
+    return Loaded(indices, faces, [rows[i] for i in indices], [keys[i] for i in indices])
+
+
+def face_batches(
+    records: Sequence[Record], settings: Normalize | None = None, work: Work | None = None
+) -> Iterator[Loaded]:
+    """Every record's face once, in bounded memory. Batches that another job is working on come last."""
+    work = work or Execution().start()
+    with work.timing("read"):
+        loader = _Loader(identify(records, work.cache), settings or Normalize(), work)
+    pool = ThreadPoolExecutor(torch.get_num_threads(), "facetorch-read")
+    try:
+        with work.bar("read and normalise", len(records), "scan") as bar:
+            for indices, found in loader.read_ahead(pool):
+                batch = loader.finish(indices, found)
+                bar.update(len(indices))
+                yield batch
+    finally:
+        pool.shutdown(cancel_futures=True)
+    work.cache.trim()
+
+
+class _Loader:
+    def __init__(self, sources: list[Source], settings: Normalize, work: Work) -> None:
+        self.sources, self.settings, self.work = sources, settings, work
+        readers = {type(reader): reader for reader in readers_of([source.record for source in sources])}
+        code = {kind: code_key(reader, modules=[Record.__module__]) for kind, reader in readers.items()}
+        stage = key(settings_key(settings), code_key(modules=[normalize.__module__, scan_reports.__module__]))
+        self.keys = [key(s.key, code[type(s.record.reader)], stage, work.device.type) for s in sources]  # type: ignore[index]
+
+    def read_ahead(self, pool: ThreadPoolExecutor) -> Iterator[tuple[list[int], list[Future[Found]]]]:
+        """Each batch, locked against other jobs, with the next one already being read."""
+        size, every = BATCH_SCANS[self.work.device.type], list(range(len(self.keys)))
+        batches = [every[start : start + size] for start in every[::size]]
+        with ExitStack() as locks:
+            # Waiting for a lock while holding another could stall two jobs, so the second pass does not read ahead.
+            for wait in (False, True):
+                started: deque[tuple[list[int], list[Future[Found]], ExitStack]] = deque()
+                taken = []
+                for batch in [*batches, None]:
+                    if batch is not None:
+                        if (lock := self._lock(batch, wait)) is None:
+                            taken.append(batch)
+                            continue
+                        started.append((batch, [pool.submit(self._find, i) for i in batch], locks.enter_context(lock)))
+                    while len(started) > (0 if wait or batch is None else 1):
+                        indices, found, lock = started.popleft()
+                        with lock:
+                            yield indices, found
+                batches = taken
+
+    def _lock(self, batch: list[int], wait: bool) -> ExitStack | None:
+        keys = [self.keys[i] for i in batch]
+        if all(self.work.cache.has("faces", name) for name in keys):
+            return ExitStack()
+        return self.work.cache.lock("faces", key(keys), wait)
+
+    def _find(self, index: int) -> Found:
+        if (cached := self.work.cache.get("faces", self.keys[index])) is not None:
+            return Faces(**cached)
+        source = self.sources[index]
+        try:
+            scan = source.record.read()
+            source.check()
+            return prepare(scan)
+        except (ScanError, OSError) as error:
+            return str(error)
+
+    def finish(self, indices: list[int], futures: list[Future[Found]]) -> Loaded:
+        work, keys = self.work, [self.keys[i] for i in indices]
+        with work.timing("read"):
+            found = [future.result() for future in futures]
+        parts = {place: item for place, item in enumerate(found) if isinstance(item, Faces)}
+        work.reused["faces"] += len(parts)
+        if new := [place for place in range(len(found)) if place not in parts]:
+            with work.timing("normalize"):
+                clouds = [item if isinstance(item := found[place], Cloud) else None for place in new]
+                fresh = normalize(clouds, self.settings, work.device).to("cpu")
+                for row, place in enumerate(new):
+                    parts[place] = fresh[row : row + 1]
+                    if clouds[row] is not None:  # a failure to read may pass, so it is never kept
+                        work.cache.put("faces", keys[place], parts[place].tensors())
+                        work.computed["faces"] += 1
+        faces = Faces.cat([parts[place] for place in range(len(found))])
+        rows = [
+            {"path": self.sources[index].record.path} | report | ({"reason": item} if isinstance(item, str) else {})
+            for index, report, item in zip(indices, scan_reports(faces), found, strict=True)
+        ]
+        return Loaded(indices, faces, rows, keys)

@@ -1,0 +1,162 @@
+"""An experiment with a folder of its own: claimed once, resumed after a crash, and never given to another."""
+
+import logging
+import re
+import shutil
+import time
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+
+from facetorch.errors import FacetorchError, ScanError
+from facetorch.evaluation.run import Run, read_metrics, write_json
+from facetorch.pipeline.blocks import Shard
+from facetorch.pipeline.experiment import Experiment
+from facetorch.pipeline.sources import identify, readers_of
+from facetorch.pipeline.work import Execution
+from facetorch.report import jobs
+from facetorch.storage.files import replacing
+from facetorch.storage.keys import code_key, key
+
+log = logging.getLogger(__name__)
+
+RESUME = ".resume"  # removed when the run is complete
+NAME_CHARACTERS = 100
+
+
+def data_key(experiment: Experiment, execution: Execution) -> str:
+    """Covers the content, the place and the labels of every scan."""
+    sources = identify(experiment.records, execution.cache.open())
+    labels = [(r.path, r.subject, r.role, r.expression, dict(r.columns)) for r in experiment.records]
+    return key([source.key for source in sources], labels)
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    experiment: Experiment
+    execution: Execution
+    folder: Path
+    identity: Mapping[str, Any]  # `settings`, and keys for the `data` and the `code`
+    swept: Mapping[str, Any] = field(default_factory=dict)  # the values that set it apart in a sweep
+
+    @classmethod
+    def at(cls, folder: Path, experiment: Experiment, execution: Execution, data: str | None = None) -> Self:
+        """`data` is the experiment's `data_key`, if that is known."""
+        kinds = {type(reader): reader for reader in readers_of(experiment.records)}
+        parts = experiment.method, experiment.normalize, experiment.protocol, *kinds.values()
+        identity = {
+            "settings": dict(experiment.settings),
+            "data": data or data_key(experiment, execution),
+            "code": code_key(*parts, modules=[Experiment.__module__]),
+        }
+        return cls(experiment, execution, folder.absolute(), identity)
+
+    def in_subfolder(self, label: str) -> Self:
+        """In a subfolder named from the settings and the data, and from the code if other code has finished there."""
+        digest = key(self.identity["settings"], self.identity["data"])[:8]
+        for name in digest, f"{digest}-{self.identity['code'][:6]}":
+            # A name's readable part may differ, as when the same point is reached by a sweep over other keys.
+            found = next(self.folder.glob(f"*_{name}"), self.folder / f"{file_name(label)}_{name}")
+            if (job := replace(self, folder=found)).conflict() is None:
+                break
+        return job
+
+    def conflict(self) -> str | None:
+        """What the folder holds that this job must not overwrite."""
+        claim, state = jobs.read_claim(self.folder), jobs.state(self.folder)
+        if claim is None:
+            return "results of something else" if state == "ok" else None
+        before, now = claim["settings"], self.identity["settings"]
+        if state != "failed" and before != now:
+            name = next(name for name in {**now, **before} if before.get(name, ...) != now.get(name, ...))
+            return f"a run with other settings ({name}={before.get(name)}, not {now.get(name)})"
+        # Work in progress is kept by content, so it cannot mix into a run on edited scans or code.
+        if state == "ok" and claim["data"] != self.identity["data"]:
+            return "results on other data, or on scans or labels that have changed since"
+        if state == "ok" and claim["code"] != self.identity["code"]:
+            return "results of code, libraries or files that have changed since"
+        return None
+
+    def check(self) -> None:
+        if found := self.conflict():
+            raise FacetorchError(f"{self.folder} holds {found}; choose another --out, or remove that folder")
+
+    def finished(self) -> bool:
+        """Whether the results are there, and none of the scans that could not be read has become readable."""
+        self.check()
+        if jobs.state(self.folder) != "ok":
+            return False
+        unread = set(read_metrics(self.folder).get("unread", ()))
+        for record in (record for record in self.experiment.records if record.path in unread):
+            with suppress(ScanError, OSError):
+                record.read()
+                return False
+        return True
+
+    def claim(self) -> None:
+        """Make the folder this job's. From here on a summary lists it, as incomplete until it ends."""
+        self.check()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        claim = {"format": jobs.FORMAT, "swept": dict(self.swept), **self.identity}
+        if jobs.read_claim(self.folder) != claim:
+            write_json(self.folder / jobs.CLAIM, claim)
+        (self.folder / jobs.ERROR).unlink(missing_ok=True)
+
+    def run(self, progress: bool = False) -> Run | None:
+        """Do what is left and save the results. None: they were already there."""
+        with self._alone(), self._recording_failure():
+            run = None
+            if not self.finished():
+                self._check_unchanged()
+                self.claim()
+                start = time.perf_counter()
+                run = self.experiment.run(self.execution.start(self.folder / RESUME, progress))
+                run.seconds["total"] = time.perf_counter() - start
+                run.save(self.folder)
+            shutil.rmtree(self.folder / RESUME, ignore_errors=True)
+            for leftover in self.folder.rglob(".*.partial"):
+                leftover.unlink()
+            return run
+
+    def run_shard(self, shard: Shard, progress: bool = False) -> None:
+        """A share of the work, in a folder that is claimed. `run` then merges."""
+        with self._recording_failure():
+            if not self.finished():
+                self.experiment.run_shard(self.execution.start(self.folder / RESUME, progress), shard)
+
+    def _check_unchanged(self) -> None:
+        """A job may wait in a queue for days."""
+        if data_key(self.experiment, self.execution) != self.identity["data"]:
+            raise FacetorchError(f"{self.experiment.data}: scans changed after this job was planned; run it again")
+
+    def _alone(self) -> ExitStack:
+        self.check()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        held, lock = ExitStack(), FileLock(self.folder / ".lock")
+        with suppress(NotImplementedError):  # a file system without locks
+            try:
+                held.enter_context(lock.acquire(0))
+            except Timeout:
+                log.warning("waiting for another process that is working in %s", self.folder)
+                held.enter_context(lock)
+        return held
+
+    @contextmanager
+    def _recording_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            text = f"{type(error).__name__}: {' '.join(str(error).split())}\n\n{traceback.format_exc()}"
+            if self.conflict() is None:
+                with suppress(OSError), replacing(self.folder / jobs.ERROR) as file:  # the disk may be full
+                    file.write(text.encode(errors="backslashreplace"))
+            raise
+
+
+def file_name(label: str) -> str:
+    return re.sub(r"[^A-Za-z0-9.,=+-]+", "_", label)[:NAME_CHARACTERS].strip("._-") or "run"

@@ -1,0 +1,94 @@
+"""What each record reads, by content, so that an edited scan is never taken for the old one."""
+
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from pydantic import BaseModel
+
+from facetorch.datasets.record import Record
+from facetorch.errors import FacetorchError, ScanError
+from facetorch.storage.cache import Store
+from facetorch.storage.keys import file_key, flatten, key, plain
+
+Stamp = tuple[str, int, int, int, int]  # path, size, inode, and the times of the last write and the last change
+
+SETTLED_NS = 2_000_000_000  # file times are coarse: a file changed more recently can change again unnoticed
+UNREADABLE = "0" * 32
+HASHING_THREADS = 8  # they mostly wait for the disk
+
+
+@dataclass(frozen=True)
+class Source:
+    record: Record
+    stamps: tuple[Stamp, ...]
+    key: str  # covers the names and contents of its files, the reader's settings, and the manifest's overrides
+    readable: bool
+
+    def check(self) -> None:
+        """Call after reading: what was read must be what the key stands for."""
+        if not self.readable or _stamps(self.record) != self.stamps:
+            raise ScanError(f"{self.record.path}: changed during the run; run again")
+
+
+def identify(records: Sequence[Record], cache: Store) -> list[Source]:
+    stamps = [_stamps(record) for record in records]
+    contents = _contents(sorted({stamp for files in stamps for stamp in files}), cache)
+    readers = {id(reader): flatten(plain(reader)) for reader in readers_of(records)}
+    sources = []
+    for record, files in zip(records, stamps, strict=True):
+        named = [(Path(stamp[0]).name, contents[stamp]) for stamp in files]
+        digest = key(named or record.path, readers[id(record.reader)], bool(record.texture), record.nose)
+        sources.append(Source(record, files, digest, not files or contents[files[0]] != UNREADABLE))
+    return sources
+
+
+def readers_of(records: Sequence[Record]) -> list[BaseModel]:
+    readers = list({id(record.reader): record.reader for record in records}.values())
+    if odd := [reader for reader in readers if not isinstance(reader, BaseModel)]:
+        raise FacetorchError(f"the reader {type(odd[0]).__name__} must derive from facetorch.settings.Settings")
+    return readers  # type: ignore[return-value]
+
+
+def _stamps(record: Record) -> tuple[Stamp, ...]:
+    try:
+        files = record.reader.files(record.path, record.texture)
+    except (ScanError, OSError):
+        files = [Path(record.path)]
+    return tuple(map(_stamp, files))
+
+
+def _stamp(path: Path) -> Stamp:
+    try:
+        stat = path.stat()
+    except (OSError, ValueError):
+        return str(path), -1, 0, 0, 0
+    return str(path), stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns
+
+
+def _contents(stamps: list[Stamp], cache: Store) -> dict[Stamp, str]:
+    """A hash of each file. The cache remembers them while no file's stamp changes; no edit can keep the change time."""
+    present = [stamp for stamp in stamps if stamp[1] >= 0]
+    contents, name = dict.fromkeys(stamps, UNREADABLE), key(present)
+    if (known := cache.get("files", name)) is not None:
+        digests = [row.tobytes().hex() for row in known["digests"].numpy()]
+    else:
+        settled = all(time.time_ns() - stamp[4] > SETTLED_NS for stamp in present)
+        with ThreadPoolExecutor(HASHING_THREADS) as pool:
+            digests = list(pool.map(_content, present))
+        if present and settled and UNREADABLE not in digests:
+            cache.put(
+                "files", name, {"digests": torch.tensor([[*bytes.fromhex(d)] for d in digests], device="cpu").byte()}
+            )
+    return contents | dict(zip(present, digests, strict=True))
+
+
+def _content(stamp: Stamp) -> str:
+    path = Path(stamp[0])
+    try:
+        return file_key(path) if path.is_file() else UNREADABLE  # a pipe or a device would never end
+    except OSError:
+        return UNREADABLE

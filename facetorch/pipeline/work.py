@@ -1,0 +1,77 @@
+"""What the stages of a run share: the device, the places that keep results, and the clock."""
+
+import sys
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+from pydantic import Field
+from tqdm import tqdm
+
+from facetorch.devices import resolve_device
+from facetorch.settings import Settings
+from facetorch.storage.cache import Cache, Store, Tensors
+
+STAGES = ("read", "normalize", "fit", "describe", "match")
+
+
+class Execution(Settings):
+    """Where and how a run is computed. None of it changes the scores, beyond rounding."""
+
+    device: str = "auto"
+    cache: Cache = Field(default_factory=Cache)
+    block_scans: int | None = Field(default=None, ge=1)  # the most scans along a block of scores; None: by device
+
+    def start(self, resume: Path | None = None, progress: bool = False) -> "Work":
+        """`resume` is a folder for the state of this one run. It also stands in for a cache that is off."""
+        journal = Store(resume)
+        cache = journal if self.cache.dir is None else self.cache.open()
+        return Work(resolve_device(self.device), cache, journal, self.block_scans, progress)
+
+
+@dataclass(eq=False)
+class Work:
+    device: torch.device
+    cache: Store = field(default_factory=Store)
+    journal: Store = field(default_factory=Store)  # what this run must not lose, whatever the cache evicts
+    block_scans: int | None = None
+    progress: bool = False
+    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float, dict.fromkeys(STAGES, 0.0)))
+    computed: Counter[str] = field(default_factory=Counter)  # entries, by stage
+    reused: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)  # what a reader of the results must know
+
+    def recall(self, stage: str, key: str) -> Tensors | None:
+        """An entry from the journal, or else from the cache."""
+        found = self.journal.get(stage, key)
+        if found is None and (found := self.cache.get(stage, key)) is not None:
+            self.journal.put(stage, key, found)
+        self.reused[stage] += found is not None
+        return found
+
+    def fetch(self, stage: str, key: str, compute: Callable[[], Tensors]) -> Tensors:
+        """An entry on the CPU, computed by one job however many ask for it at once."""
+        with self.cache.lock(stage, key) or nullcontext():
+            if (found := self.recall(stage, key)) is None:
+                found = {name: tensor.detach().to("cpu", copy=True) for name, tensor in compute().items()}
+                self.computed[stage] += 1
+                for store in dict.fromkeys((self.cache, self.journal)):
+                    store.put(stage, key, found)
+        return found
+
+    @contextmanager
+    def timing(self, stage: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
+        self.seconds[stage] += time.perf_counter() - start
+
+    def bar(self, label: str, total: int, unit: str) -> tqdm:
+        pause_s = 0.2 if sys.stderr.isatty() else 30  # a log file needs few lines
+        quiet = not (self.progress and total)
+        return tqdm(desc=label, total=total, unit=unit, unit_scale=total > 9999, mininterval=pause_s, disable=quiet)

@@ -1,0 +1,133 @@
+"""A sweep's picture: curves for one swept key, heat maps for a grid of more, and scatter plots for a search."""
+
+import warnings
+from collections.abc import Sequence
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from facetorch.report.figures import COLOURS, DPI, STYLE
+from facetorch.report.formats import printable
+from facetorch.report.sweep import COST, Point, Sweep, order, text
+from facetorch.report.tables import FOOTNOTES, label
+from facetorch.storage.files import replacing
+
+PANEL_INCHES = 2.7, 2.3
+MOST_ROWS = 8  # of heat maps
+MOST_CELLS = 12  # along one side of a heat map
+TIME = "Describing and matching (s)"
+
+
+def save_figure(sweep: Sweep, columns: Sequence[str]) -> list[Path]:
+    paths = [sweep.folder / f"summary.{suffix}" for suffix in ("png", "pdf")]
+    with mpl.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = draw(sweep, columns)
+        for path in paths:
+            with replacing(path) as file:
+                figure.savefig(file, format=path.suffix[1:], dpi=DPI)
+            figure.set_layout_engine("none")  # it is laid out now
+    return paths
+
+
+def draw(sweep: Sweep, columns: Sequence[str]) -> Figure:
+    points = sweep.points
+    levels = {name: _levels(points, name) for name in sweep.axes}
+    levels = {name: values for name, values in levels.items() if len(values) > 1}
+    # The two keys with the most values span a heat map, and the others choose its row.
+    plane = [name for name in levels if name in sorted(levels, key=lambda name: -len(levels[name]))[:2]]
+    sizes = {name: len(values) for name, values in levels.items()}
+    is_grid = 2 * len(points) > prod(sizes.values()) and max(sizes.values(), default=0) <= MOST_CELLS
+    if len(plane) == 2 and is_grid and prod(sizes[name] for name in levels if name not in plane) <= MOST_ROWS:
+        figure = _heat_maps(points, columns, levels, plane)
+    else:
+        figure, grid = _panels(max(len(levels), 1), 2)
+        for name, row in zip(levels or [""], grid, strict=True):
+            _curves(row[0], points, columns, name, joined=len(levels) == 1)
+            _curves(row[1], points, [COST], name, joined=len(levels) == 1)
+    marks = {point.mark(column) for point in points for column in columns}
+    notes = [f"{mark} {note}" for mark, note in FOOTNOTES.items() if mark in marks]
+    if any(len(point.rows) > 1 for point in points):
+        notes.append("Means over seeds, with their standard deviation.")
+    notes += ["Synthetic faces."] * sweep.synthetic
+    figure.supxlabel("\n".join(notes), fontsize=6, color="0.4")
+    return figure
+
+
+def _levels(points: Sequence[Point], name: str) -> list[Any]:
+    return sorted({repr(point.keys[name]): point.keys[name] for point in points}.values(), key=order)
+
+
+def _panels(rows: int, columns: int) -> tuple[Figure, np.ndarray]:
+    figure = Figure((PANEL_INCHES[0] * max(columns, 2.6), PANEL_INCHES[1] * rows + 0.5), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False)
+
+
+def _figures(points: Sequence[Point], column: str) -> np.ndarray:
+    """[2, N] means and spreads, in percent or seconds; NaN where there is none."""
+    values = np.array([[point.mean(column) for point in points], [point.spread(column) for point in points]], float)
+    return values if column == COST else 100 * values
+
+
+def _names(points: Sequence[Point], column: str) -> tuple[str, str]:
+    """The channel with its footnote's mark, and what is measured."""
+    if column == COST:
+        return "", TIME
+    channel, group, rate = column.split(".", 2)
+    marks = "".join(sorted({point.mark(column) for point in points}))
+    return printable(channel) + marks, f"{label(rate)}{'' if group == 'all' else f', {group}'} (%)"
+
+
+def _curves(axes: Axes, points: Sequence[Point], columns: Sequence[str], name: str, joined: bool) -> None:
+    levels = _levels(points, name) if name else [None]
+    numeric = all(isinstance(level, int | float) and not isinstance(level, bool) for level in levels)
+    x = np.array([point.keys[name] if numeric else levels.index(point.keys.get(name)) for point in points], float)
+    for number, column in enumerate(columns):
+        channel, measure = _names(points, column)
+        means, spreads = _figures(points, column)
+        shift = 0 if numeric else 0.08 * (number - (len(columns) - 1) / 2)
+        colour = "0.3" if column == COST else COLOURS[number % len(COLOURS)]
+        style = "o-" if numeric and joined else "o"
+        axes.errorbar(x + shift, means, np.nan_to_num(spreads), fmt=style, color=colour, label=channel, ms=3, capsize=2)
+    if not numeric:
+        axes.set_xticks(range(len(levels)), [printable(text(level)) for level in levels])
+        axes.set_xlim(-0.5, len(levels) - 0.5)
+    elif len(levels) <= MOST_CELLS and joined:
+        axes.set_xticks(levels, map(text, levels))
+    axes.set(xlabel=name, ylabel=measure)
+    axes.grid(True)
+    if columns == [COST]:
+        axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
+    else:
+        axes.legend(fontsize=7, loc="lower left", bbox_to_anchor=(0, 1), ncols=4, columnspacing=1, handlelength=1.4)
+
+
+def _heat_maps(points: Sequence[Point], columns: Sequence[str], levels: dict[str, list], plane: list[str]) -> Figure:
+    rows: dict[str, list[Point]] = {}
+    for point in points:
+        title = ", ".join(f"{name}={text(point.keys[name])}" for name in levels if name not in plane)
+        rows.setdefault(printable(title), []).append(point)
+    figure, grid = _panels(len(rows), len(columns) + 1)
+    across, up = plane
+    for (title, members), row in zip(rows.items(), grid, strict=True):
+        places = [[levels[name].index(point.keys[name]) for point in members] for name in (up, across)]
+        for column, axes in zip([*columns, COST], row, strict=True):
+            image = np.full((len(levels[up]), len(levels[across])), np.nan)
+            image[tuple(places)] = (figures := _figures(members, column))[0]
+            known = [value for value in _figures(points, column)[0] if np.isfinite(value)] or [0]
+            palette = "Oranges" if column == COST else "Blues"
+            shown = axes.imshow(image, palette, aspect="auto", origin="lower", vmin=min(known), vmax=max(known) + 1e-9)
+            for y, x, mean, spread in zip(*places, *figures, strict=True):
+                words = "n/a" if np.isnan(mean) else f"{mean:.1f}" + ("" if np.isnan(spread) else f"\n±{spread:.1f}")
+                colour = "white" if shown.norm(mean) > 0.6 else "black"
+                axes.text(x, y, words, ha="center", va="center", color=colour, fontsize=min(7, 44 / max(image.shape)))
+            axes.set_xticks(range(image.shape[1]), [printable(text(level)) for level in levels[across]])
+            axes.set_yticks(range(image.shape[0]), [printable(text(level)) for level in levels[up]])
+            heading = ": ".join(filter(None, _names(points, column)))
+            axes.set(xlabel=across, ylabel=up, title=f"{title}\n{heading}".strip())
+    return figure

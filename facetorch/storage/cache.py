@@ -1,0 +1,157 @@
+"""The stage cache: tensors under keys, in a folder that only its owner can read and that any number of jobs share.
+
+An entry is one file, `<stage>/<two digits>/<key>`: safetensors followed by a checksum. It appears whole or not at all,
+and one that is damaged counts as missing. Locks only keep jobs from doing the same work twice.
+"""
+
+import logging
+import os
+import shutil
+import time
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, suppress
+from math import inf
+from pathlib import Path
+from typing import NamedTuple
+
+import safetensors.torch
+from filelock import FileLock, Timeout
+from pydantic import Field, field_validator
+from torch import Tensor
+
+from facetorch.settings import Settings
+from facetorch.storage.files import replacing
+
+log = logging.getLogger(__name__)
+
+Tensors = dict[str, Tensor]
+
+SUBFOLDER = "stages"  # everything is in here, so that clearing the cache cannot touch a user's files
+PATIENCE_S = 900  # how long to wait for a job that may be suspended, before doing its work too
+ABANDONED_S = 3600  # a half-written file this old belongs to a job that was killed
+SLACK = 0.05  # the share of its bound that one job writes between two checks of the cache's size
+
+
+def _default_dir() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "facetorch"
+
+
+class Cache(Settings):
+    dir: Path | None = Field(default_factory=_default_dir, validate_default=True)  # None: no cache
+    max_gb: float = Field(default=20.0, gt=0)  # beyond this, the entries that were used longest ago go
+
+    @field_validator("dir")
+    @classmethod
+    def _absolute_folder(cls, folder: Path | None) -> Path | None:
+        if folder is not None and (folder := folder.expanduser().absolute()).is_file():
+            raise ValueError("this is a file, not a folder")
+        return folder
+
+    def open(self) -> "Store":
+        return Store(self.dir and self.dir / SUBFOLDER, self.max_gb * 1e9, optional=True)
+
+
+class Entry(NamedTuple):
+    used: float  # when it was last read or written
+    size: int
+    stage: str
+    path: Path
+
+
+class Store:
+    """A folder of entries; with no folder, it keeps nothing. An `optional` one that cannot be written only warns."""
+
+    def __init__(self, folder: Path | None = None, max_bytes: float = inf, optional: bool = False) -> None:
+        self.folder, self.max_bytes, self.optional = folder, max_bytes, optional
+        self._writable = folder is not None
+        self._written = 0  # bytes, since the last trim
+
+    def _path(self, stage: str, key: str) -> Path:
+        assert self.folder is not None
+        return self.folder / stage / key[:2] / key
+
+    def has(self, stage: str, key: str) -> bool:
+        return self.folder is not None and os.access(self._path(stage, key), os.R_OK)
+
+    def get(self, stage: str, key: str) -> Tensors | None:
+        """On the CPU, or None for an entry that is missing or damaged."""
+        if self.folder is None:
+            return None
+        path = self._path(stage, key)
+        try:
+            content = path.read_bytes()
+        except OSError:
+            return None
+        body = content[:-4]
+        if content[-4:] != _checksum(key, body):
+            return None
+        with suppress(OSError):
+            os.utime(path)
+        return safetensors.torch.load(body)
+
+    def put(self, stage: str, key: str, tensors: Mapping[str, Tensor]) -> None:
+        if not self._writable:
+            return
+        body = safetensors.torch.save({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()})
+        if len(body) > self.max_bytes:
+            return
+        try:
+            with replacing(_with_folders(self._path(stage, key)), private=True) as file:
+                file.writelines((body, _checksum(key, body)))
+        except OSError as error:
+            if not self.optional:
+                raise
+            if not isinstance(error, FileNotFoundError):  # the cache was being cleared
+                self._writable = False
+                log.warning("cannot write to the cache in %s (%s); going on without", self.folder, error.strerror)
+            return
+        self._written += len(body)
+        if self._written > SLACK * self.max_bytes:
+            self.trim()
+
+    def lock(self, stage: str, key: str, wait: bool = True) -> ExitStack | None:
+        """Claim the work on `key` until the result is closed. None: another job has it, and `wait` is off."""
+        held = ExitStack()
+        if self.folder is not None and self._writable:
+            try:
+                # Few enough names that the files need never be removed.
+                lock = FileLock(_with_folders(self.folder / ".locks" / f"{stage}-{key[:3]}"), mode=0o600)
+                held.enter_context(lock.acquire(PATIENCE_S if wait else 0))
+            except Timeout:
+                return held if wait else None
+            except (OSError, NotImplementedError):  # a file system without locks, or without room
+                pass
+        return held
+
+    def entries(self) -> Iterator[Entry]:
+        for path in self.folder.glob("*/??/*") if self.folder else ():
+            with suppress(FileNotFoundError):
+                stat = path.stat()
+                yield Entry(stat.st_mtime, stat.st_size, path.parts[-3], path)
+
+    def trim(self) -> None:
+        """If anything was written, remove what killed jobs left, and then the oldest entries down to the bound."""
+        if not self._written or self.max_bytes == inf:
+            return
+        self._written, room = 0, self.max_bytes
+        for entry in sorted(self.entries(), reverse=True):
+            partial = entry.path.name.startswith(".")
+            room -= entry.size
+            if time.time() - entry.used > ABANDONED_S if partial else room < 0:
+                entry.path.unlink(missing_ok=True)
+
+    def clear(self) -> None:
+        if self.folder is not None:
+            shutil.rmtree(self.folder, ignore_errors=True)  # running jobs may be writing
+
+
+def _checksum(key: str, body: bytes) -> bytes:
+    return zlib.crc32(body, zlib.crc32(key.encode())).to_bytes(4)
+
+
+def _with_folders(path: Path) -> Path:
+    """`path`, after making the folders above it for their owner only."""
+    if not path.parent.is_dir():
+        _with_folders(path.parent).mkdir(mode=0o700, exist_ok=True)
+    return path
