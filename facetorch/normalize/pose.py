@@ -6,13 +6,15 @@ import torch
 from torch import Tensor
 
 from facetorch.normalize.filters import blur, close, gradient
-from facetorch.normalize.fit import Surface
+from facetorch.normalize.fit import Fit, Surface
 from facetorch.normalize.raster import Grid
 from facetorch.normalize.resample import rough_surface
 from facetorch.normalize.rigid import affine, inverse, turn
 from facetorch.normalize.template import template
 
 GRID = Grid(97, 2.0)
+RIGID_SCALES_MM = (12.0, 10.0, 8.0, 7.0, 6.0, 6.0, 6.0)
+NOSE_SCALES_MM = (10.0, 6.0, 5.0, 5.0)
 HOTELLING_ROUNDS = 6
 HOTELLING_MAX_DEGREES = 25  # beyond this from the mean face's pose, the axes have followed hair or a missing half
 
@@ -26,11 +28,10 @@ def correct_pose(points: Tensor, known_nose: Tensor, hotelling_mm: float | None)
     height = height.double()
     surface = Surface.of(GRID, height, seen)
     rotation = torch.eye(3, dtype=height.dtype, device=height.device).expand(len(points), 1, 3, 3)
-    nose = height.new_zeros(len(points), 1, 3)
-    rigid, tip = template("rigid", 512, points.device).double(), template("nose", 96, points.device).double()
-    rotation, nose = surface.refine(rigid, rotation, nose, (8.0, 6.0, 5.0, 4.0, 4.0, 4.0, 4.0, 4.0))
-    _, nose = surface.refine(tip, rotation, nose, (10.0, 6.0, 4.0, 4.0, 4.0), turning=False)
-    rotation, nose = rotation[:, 0], torch.where(known_nose.isnan(), nose[:, 0], known_nose)
+    fit = Fit.start(rotation, height.new_zeros(len(points), 1, 3))
+    fit = surface.refine(template("rigid", 512, height.device, height.dtype), fit, RIGID_SCALES_MM)
+    fit = surface.refine(template("nose", 96, height.device, height.dtype), fit, NOSE_SCALES_MM, turning=False)
+    rotation, nose = fit.rotation[:, 0], torch.where(known_nose.isnan(), fit.nose[:, 0], known_nose)
     if hotelling_mm is not None:
         rotation = _hotelling(height, close(seen, 4), nose, rotation, hotelling_mm)
     return inverse(affine(rotation, nose))

@@ -8,6 +8,7 @@ from facetorch.normalize.raster import LAYER_PIXEL_MM, Grid, front_layer
 
 OUTLIER_MM = 4.0  # from the rough surface where it is level; more where it slopes
 DENSE = 0.5  # points a pixel from which a pixel needs no wider neighbourhood
+GRAZING = 0.3  # a place with less than this share of its mirror image's points was seen too obliquely to trust
 HOLE_PIXELS = 4  # on the rough grid: holes up to twice as wide count as face
 
 
@@ -18,7 +19,7 @@ def rough_surface(points: Tensor, grid: Grid) -> tuple[Tensor, Tensor, Tensor]:
     return fill(sums, counts), close(counts > 0, 1), keep
 
 
-def resample(points: Tensor, colors: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
+def resample(points: Tensor, colors: Tensor, grid: Grid, mirror: bool = False) -> tuple[Tensor, Tensor]:
     """Height and colour [B, 4, H, W], with holes filled, and where they were measured [B, H, W].
 
     A rough surface takes the slopes, so that what is left to average per pixel is level, also between sparse points.
@@ -34,9 +35,13 @@ def resample(points: Tensor, colors: Tensor, grid: Grid) -> tuple[Tensor, Tensor
     rest = points[:, 2] - under
     cells = grid.only(grid.cells(points), keep & (rest.abs() < limit))
     sums, counts = grid.splat(cells, rest)
-    totals = blur(torch.cat([counts[:, None], sums[:, None], grid.total(cells, colors)], 1))
-    image = fill(totals[:, 1:], totals[:, :1], DENSE)
-    image[:, 0] = median(image[:, 0]) + enlarge(rough, shape)
+    height = median(fill(blur(sums), blur(counts), DENSE)) + enlarge(rough, shape)
+    lit = colors.amax(1, keepdim=True).clamp(max=1)  # depth cameras write pure black where they have no colour
+    totals = blur(grid.total(cells, torch.cat([lit, colors], 1)))
+    image = torch.cat([height[:, None], fill(totals[:, 1:], totals[:, :1], DENSE)], 1)
+    if mirror:
+        density = blur(blur(counts)[:, ::2, ::2], 4)
+        seen &= density >= GRAZING * density.flip(-1)
     return image, enlarge(seen.float(), shape) > 0.5
 
 

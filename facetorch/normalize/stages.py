@@ -67,7 +67,7 @@ def _normalize(clouds: Sequence[Cloud], settings: Normalize, device: torch.devic
         grid = Grid(2 * settings.crop_mm + 1, 1.0)
         hotelling_mm = settings.crop_mm if settings.pose == "hotelling" else None
         pose = rounded(correct_pose(transform(pose, batch.points), transform(pose, known)[..., 0], hotelling_mm)) @ pose
-        image, measured = resample(transform(pose, batch.points), batch.colors, grid)
+        image, measured = resample(transform(pose, batch.points), batch.colors, grid, settings.mirror)
         pose[:, 2, 3] -= image[:, 0, grid.size // 2, grid.size // 2]
         image, mask, measured = crop(image, measured, grid, settings.mirror)
 

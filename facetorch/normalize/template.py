@@ -1,6 +1,7 @@
-"""The mean face, as points with normals for rigid fits."""
+"""The mean face, as points with normals and a few ways to deform."""
 
 import math
+from dataclasses import dataclass
 from functools import cache
 
 import torch
@@ -12,6 +13,8 @@ from facetorch.normalize.filters import blur, fill, gradient
 from facetorch.normalize.raster import Grid, front_layer
 
 GRID = Grid(101, 2.0)
+MODES = 5
+TREND_DEGREE = 4
 
 # Ellipses: centre y, half width and half height in mm, and a power that crowds the points inwards when above 0.5.
 REGIONS = {
@@ -30,15 +33,44 @@ def _range_image() -> Tensor:
     return torch.stack([height, *gradient(blur(height) / GRID.pixel_mm)], 1)
 
 
+@dataclass(frozen=True)
+class Template:
+    points: Tensor  # [3, M]
+    normals: Tensor  # [3, M]
+    modes: Tensor  # [MODES, 3, M]: displacements for one standard deviation
+    trend: Tensor  # [T, M]: polynomials in x and y, along the normals
+
+
 @cache
-def template(region: str, count: int, device: torch.device) -> Tensor:
-    """`count` points on a sunflower spiral over a region, then their unit normals: [3, 2 * count]."""
+def template(region: str, count: int, device: torch.device, dtype: torch.dtype = torch.float32) -> Template:
+    """`count` points on a symmetric sunflower spiral over one of `REGIONS`."""
     centre, half_width, half_height, power = REGIONS[region]
-    with torch.device("cpu"):
-        steps = torch.arange(count // 2) + 0.5
-        radius, angle = (steps / len(steps)) ** power, steps * math.pi * (3 - math.sqrt(5)) / 2 % math.pi
-        x, y = half_width * radius * angle.sin(), centre + half_height * radius * angle.cos()
-        x, y = torch.cat([x, -x]), torch.cat([y, y])
-        z, slope_x, slope_y = GRID.sample(_range_image(), torch.stack([x, y], -1)[None, None])[0, :, 0]
-        normals = torch.stack([-slope_x, -slope_y, torch.ones_like(z)])
-        return torch.cat([torch.stack([x, y, z]), normals / normals.norm(dim=0)], 1).to(device)
+    steps = torch.arange(count // 2, device="cpu") + 0.5
+    radius, angle = (steps / len(steps)) ** power, steps * math.pi * (3 - math.sqrt(5)) / 2 % math.pi
+    x, y = half_width * radius * angle.sin(), centre + half_height * radius * angle.cos()
+    x, y = torch.cat([x, -x]), torch.cat([y, y])
+    z, slope_x, slope_y = GRID.sample(_range_image(), torch.stack([x, y], -1)[None, None])[0, :, 0]
+    normals = torch.stack([-slope_x, -slope_y, torch.ones_like(z)])
+    normals /= normals.norm(dim=0)
+    degrees = range(TREND_DEGREE + 1)
+    trend = torch.stack([(x / 60) ** i * (y / 60) ** j for i in degrees for j in degrees[: len(degrees) - i]])
+    parts = torch.stack([x, y, z]), normals, _modes(x, y), trend * normals[2]
+    return Template(*(part.to(device, dtype) for part in parts))
+
+
+def _modes(x: Tensor, y: Tensor) -> Tensor:
+    """The main ways in which faces differ. All are symmetric and leave the nose tip in place.
+
+    Without them a robust fit to a wide or narrow face settles on one cheek, and a flat face fits no better than an ear.
+    """
+    zero = torch.zeros_like(x)
+    nose = torch.exp(-((x / 16) ** 2) - (y / torch.where(y > 0, 35, 12)) ** 2)
+    return torch.stack(
+        [
+            torch.stack([0.05 * x, zero, zero]),  # width
+            torch.stack([zero, 0.06 * y, zero]),  # length
+            torch.stack([zero, zero, 4 * (x / 50) ** 2]),  # flatness
+            torch.stack([zero, zero, 4 * (1 - nose)]),  # the nose's height
+            torch.stack([zero, zero, 4 * (y.clamp(max=0) / 50) ** 2]),  # the jaw's
+        ]
+    )

@@ -1,8 +1,7 @@
 """Guessing a file's units and axes: the usual case first, others only while no face fits well."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 
 import numpy as np
 import torch
@@ -11,7 +10,7 @@ from torch import Tensor
 from facetorch.devices import batch_size
 from facetorch.face import Status
 from facetorch.normalize.cloud import Cloud
-from facetorch.normalize.nose import find_face
+from facetorch.normalize.nose import QUICK, THOROUGH, Effort, find_face
 from facetorch.normalize.raster import LAYER_PIXEL_MM
 from facetorch.normalize.rigid import inverse, transform
 from facetorch.normalize.settings import Normalize
@@ -27,10 +26,10 @@ ROTATIONS = [np.stack([np.cross(DIRECTIONS[u], DIRECTIONS[f]), DIRECTIONS[u], DI
 UNITS_MM = {"mm": 1.0, "m": 1000.0, "cm": 10.0}
 DEPTH_STEPS_MM = (0.25, 0.2)  # of 16-bit depth images, so tried in camera axes only
 EXTENT_MM = (70, 15_000)  # from part of a face to a room
-MAX_SPACING_MM = 20  # were the points spread evenly over that extent
+MAX_SPACING_MM = 13  # were the points spread evenly over that extent
 SEARCH_SIZES = (128, 256, 512, 1024)
-SURE_MM = 3.4  # a residual that ends the search
-UNUSUAL_COST_MM = 0.3  # how much better than the first guess another must fit
+SURE_MM = 3.9  # a residual that ends the search
+HANDICAPS_MM = (0.0, 0.5, 0.8)  # the more views are tried, the better the best of them fits by chance
 TIE_MM = 0.1
 
 
@@ -41,6 +40,7 @@ class View:
     axes: int
     unit_mm: float
     size: int  # of the search image
+    handicap_mm: float
 
     @property
     def matrix(self) -> np.ndarray:
@@ -54,7 +54,10 @@ class Found:
     view: View
     pose: np.ndarray  # [4, 4]: from the view to the face
     residual_mm: float
-    cost_mm: float
+
+    @property
+    def cost_mm(self) -> float:
+        return self.residual_mm + self.view.handicap_mm
 
 
 def guesses(cloud: Cloud, settings: Normalize) -> list[list[View]]:
@@ -71,43 +74,56 @@ def guesses(cloud: Cloud, settings: Normalize) -> list[list[View]]:
     if cloud.centre[2] > cloud.extent[2] / 2:  # all in front of a camera that looks along +z
         axes.sort(key=lambda i: AXES[i] != CAMERA)
 
-    def view(axes: int, unit: float) -> View:
+    def view(axes: int, unit: float, handicap_mm: float) -> View:
         pixels = np.abs(ROTATIONS[axes][:2] @ cloud.extent).max() * unit / LAYER_PIXEL_MM + 8
-        return View(axes, unit, next((size for size in SEARCH_SIZES if size >= pixels), SEARCH_SIZES[-1]))
+        return View(axes, unit, next((size for size in SEARCH_SIZES if size >= pixels), SEARCH_SIZES[-1]), handicap_mm)
 
     usual = [
-        view(i, unit)
+        (i, unit)
         for unit in units
         for i in axes[: len(USUAL_AXES)]
         if unit == units[0] or unit not in DEPTH_STEPS_MM or AXES[i] == CAMERA
     ]
     # The depth steps are too alike for the first good fit among them to be trusted.
-    first = 1 if units[0] not in DEPTH_STEPS_MM else len(usual)
-    return [usual[:first], usual[first:], [view(i, units[0]) for i in axes[len(USUAL_AXES) :]]]
+    first = [guess for guess in usual if guess[0] == axes[0]] if units[0] in DEPTH_STEPS_MM else usual[:1]
+    rounds = first, [guess for guess in usual if guess not in first], [(i, units[0]) for i in axes[len(USUAL_AXES) :]]
+    return [[view(*guess, handicap) for guess in some] for some, handicap in zip(rounds, HANDICAPS_MM, strict=True)]
 
 
 def locate(clouds: Sequence[Cloud], points: Tensor, settings: Normalize) -> list[tuple[Found, Status]]:
     """The best view of each cloud and the face's rough pose in it. `points` [B, 3, N] is their padded batch."""
     fits: list[list[Found]] = [[] for _ in clouds]
-    plans = [guesses(cloud, settings) for cloud in clouds]
-    for stage in range(3):
+    likeliest, usual, rest = zip(*(guesses(cloud, settings) for cloud in clouds), strict=True)
+
+    def attempt(views: Sequence[Iterable[View]], effort: Effort) -> None:
         unsure = [row for row, found in enumerate(fits) if all(fit.residual_mm > SURE_MM for fit in found)]
-        jobs = sorted(((row, view) for row in unsure for view in plans[row][stage]), key=lambda job: job[1].size)
-        for size, group in groupby(jobs, key=lambda job: job[1].size):
-            alike = list(group)
-            step = batch_size(points.device, 40 * points.shape[2] + 150 * size**2)
+        jobs = [(row, view) for row in unsure if len(clouds[row]) or not fits[row] for view in views[row]]
+        for size in {view.size for _, view in jobs}:
+            alike = [job for job in jobs if job[1].size == size]
+            step = batch_size(points.device, 40 * points.shape[2] + 150 * size**2 + 800 * size * effort.kept[0])
             for start in range(0, len(alike), step):
                 batch = alike[start : start + step]
-                for (row, view), pose, residual in zip(batch, *_search(clouds, points, batch), strict=True):
-                    fits[row].append(Found(view, pose, residual, residual + UNUSUAL_COST_MM * (stage > 0)))
+                for (row, view), pose, residual in zip(batch, *_search(clouds, points, batch, effort), strict=True):
+                    fits[row].append(Found(view, pose, residual))
+
+    attempt(likeliest, QUICK)
+    attempt(usual, QUICK)
+    attempt([dict.fromkeys([found[0].view, _best(found).view]) for found in fits], THOROUGH)
+    attempt(rest, QUICK)
     return [_verdict(found, cloud, settings) for found, cloud in zip(fits, clouds, strict=True)]
 
 
-def _search(clouds: Sequence[Cloud], points: Tensor, jobs: list[tuple[int, View]]) -> tuple[np.ndarray, list[float]]:
+def _best(fits: list[Found]) -> Found:
+    return min(fits, key=lambda fit: fit.cost_mm)
+
+
+def _search(
+    clouds: Sequence[Cloud], points: Tensor, jobs: list[tuple[int, View]], effort: Effort
+) -> tuple[np.ndarray, list[float]]:
     rows = torch.tensor([row for row, _ in jobs], device=points.device)
     views = points.new_tensor(np.stack([view.matrix for _, view in jobs]))
     known = transform(views, points.new_tensor(known_noses([clouds[row] for row, _ in jobs]))[..., None])[..., 0]
-    pose, residual = find_face(transform(views, points.index_select(0, rows)), jobs[0][1].size, known)
+    pose, residual = find_face(transform(views, points.index_select(0, rows)), jobs[0][1].size, effort, known)
     return inverse(pose.double()).cpu().numpy(), residual.nan_to_num(torch.inf).tolist()
 
 
@@ -117,8 +133,8 @@ def known_noses(clouds: Sequence[Cloud]) -> np.ndarray:
 
 
 def _verdict(fits: list[Found], cloud: Cloud, settings: Normalize) -> tuple[Found, Status]:
-    best = min(fits, key=lambda fit: fit.cost_mm)
-    if best.residual_mm > settings.max_residual_mm and cloud.nose is None:
+    best = _best(fits)
+    if best.cost_mm > settings.max_residual_mm and cloud.nose is None:
         return best, Status.NO_FACE
     if best.residual_mm > SURE_MM and any(fit.cost_mm < best.cost_mm + TIE_MM and _differ(fit, best) for fit in fits):
         return best, Status.AMBIGUOUS
