@@ -3,7 +3,7 @@
 import math
 from typing import ClassVar, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 from torch import Tensor
 
 from facetorch.face import Faces, Features
@@ -23,6 +23,18 @@ class PatchChannel(Channel):
     sift: Sift = Field(default_factory=Sift)  # finds the points when `patches.frame` is `sift`
 
     unused_by_describe: ClassVar[tuple[str, ...]] = ("best",)
+
+    @property
+    def needs_texture(self) -> bool:  # type: ignore[override]
+        return self.patches.frame == "sift"
+
+    @field_validator("sift")
+    @classmethod
+    def _only_what_is_used(cls, sift: Sift, info: ValidationInfo) -> Sift:
+        """Settings that cannot change a patch go back to their defaults, so a sweep over them reuses shape's scores."""
+        if "patches" in info.data and info.data["patches"].frame == "sift":
+            return Sift(**sift.model_dump(exclude={"best", "count", "window_sigmas"}))
+        return Sift()
 
     @model_validator(mode="after")
     def _enough_patches(self) -> Self:

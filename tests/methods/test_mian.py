@@ -55,6 +55,15 @@ def test_locate_gives_the_places_of_the_features():
     assert not torch.equal(PatchChannel(seed=1).locate(faces).xy_mm, SHAPE.locate(faces).xy_mm)
 
 
+def test_shape_depends_on_texture_and_its_settings_only_with_sift_frames():
+    framed = Patches(frame="sift")
+    assert PatchChannel(sift=Sift(contrast=0.1)) == PatchChannel()
+    assert PatchChannel(patches=framed, sift=Sift(best=5)) == PatchChannel(patches=framed)
+    assert PatchChannel(patches=framed, sift=Sift(contrast=0.1)).sift.contrast == 0.1
+    assert PatchChannel(patches=framed).needs_texture
+    assert not PatchChannel().needs_texture
+
+
 def test_more_matches_than_features_is_refused():
     with pytest.raises(ValueError, match=r"match.best=100 must be at most patches.count=50"):
         PatchChannel(patches=Patches(count=50))
