@@ -30,7 +30,7 @@ class Protocol(Settings):
 
     seed: int = 0
     people: Literal["all", "dev", "test"] = "all"  # tune on `dev`, then report on `test`: nobody is in both
-    dev_share: float = Field(0.5, gt=0, lt=1)
+    dev_share: float = Field(default=0.5, gt=0, lt=1)
     people_seed: int = 0  # apart from `seed`, so that repeats over `seed` never move anyone from `test` to `dev`
 
     def split(self, records: Sequence[Record]) -> Split:
@@ -93,7 +93,7 @@ class AllAgainstAll(Protocol):
 class OpenSet(Roles):
     """The roles, after a random share of the people has left the gallery. All their scans are strangers' probes."""
 
-    stranger_share: float = Field(0.5, gt=0, lt=1)
+    stranger_share: float = Field(default=0.5, gt=0, lt=1)
 
     def choose(self, records: Sequence[Record], scans: Scans) -> Choice:
         gallery = super().choose(records, scans).gallery
@@ -108,8 +108,8 @@ class Mian(Protocol):
     Someone with no neutral scan enrols with another. If there are fewer probes than asked for, all are used.
     """
 
-    neutral_probes: int = Field(200, ge=0)
-    non_neutral_probes: int = Field(200, ge=0)
+    neutral_probes: int = Field(default=200, ge=0)
+    non_neutral_probes: int = Field(default=200, ge=0)
 
     def choose(self, records: Sequence[Record], scans: Scans) -> Choice:
         if not any(record.expression == "neutral" for record in scans.values()):

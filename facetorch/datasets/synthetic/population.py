@@ -17,10 +17,12 @@ class Population(Scanner):
     More people, or more scans of each, leave the earlier scans as they were.
     """
 
-    people: int = Field(40, ge=1)
-    scans_per_person: int = Field(3, ge=1)
-    total_scans: int | None = Field(None, ge=1)  # instead of `scans_per_person`: shared out as evenly as possible
-    train_people: int = Field(0, ge=0)  # other people, with the role `train`
+    people: int = Field(default=40, ge=1)
+    scans_per_person: int = Field(default=3, ge=1)
+    total_scans: int | None = Field(
+        default=None, ge=1
+    )  # instead of `scans_per_person`: shared out as evenly as possible
+    train_people: int = Field(default=0, ge=0)  # other people, with the role `train`
     expressions: tuple[str, ...] = tuple(name for name in EXPRESSIONS if name != "neutral")
 
     @field_validator("expressions")

@@ -44,12 +44,12 @@ class Sitting:
 class Scanner(Settings):
     """The `Reader` of synthetic scans. A scan depends only on these settings and on its name."""
 
-    seed: int = Field(0, ge=0)
-    resolution: int = Field(320, ge=64, le=2560)  # columns of a 4:3 range image; 640 is FRGC's size
-    noise_mm: float = Field(0.25, ge=0, le=20)  # standard deviation of depth
-    spikes: float = Field(0.001, ge=0, le=1)  # share of points thrown tens of mm off
-    holes: float = Field(0.02, ge=0, le=0.9)  # share of the skin that is lost, in blobs; hair loses more
-    turn_deg: float = Field(15, ge=0, le=90)  # largest yaw; pitch goes to 0.6 and roll to 0.4 of it
+    seed: int = Field(default=0, ge=0)
+    resolution: int = Field(default=320, ge=64, le=2560)  # columns of a 4:3 range image; 640 is FRGC's size
+    noise_mm: float = Field(default=0.25, ge=0, le=20)  # standard deviation of depth
+    spikes: float = Field(default=0.001, ge=0, le=1)  # share of points thrown tens of mm off
+    holes: float = Field(default=0.02, ge=0, le=0.9)  # share of the skin that is lost, in blobs; hair loses more
+    turn_deg: float = Field(default=15, ge=0, le=90)  # largest yaw; pitch goes to 0.6 and roll to 0.4 of it
 
     def files(self, path: str, texture: str = "") -> list[Path]:
         return []
@@ -76,7 +76,7 @@ class Scanner(Settings):
         rays = (column - (width - 1) / 2) / focal_px, ((height - 1) / 2 - row) / focal_px, -1
         points = np.stack([ray * away for ray in rays], 1, dtype=np.float32)
         kept = values[:, 3] > 0
-        return Scan(*(torch.from_numpy(array.compress(kept, 0)) for array in (points, colors.clip(0, 1))))
+        return Scan(torch.from_numpy(points.compress(kept, 0)), torch.from_numpy(colors.compress(kept, 0).clip(0, 1)))
 
     def placement(self, sitting: Sitting) -> tuple[np.ndarray, np.ndarray]:
         """The truth, known without rendering: the nose tip in mm, and yaw, pitch and roll in degrees."""
