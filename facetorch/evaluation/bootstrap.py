@@ -57,7 +57,7 @@ def rank_rounds(weights: Tensor, comparisons: Comparisons, probes: Tensor, ranks
     effects = weights.new_zeros(weights.shape[1], len(ranks))
     for column, limit in enumerate(ranks):
         near = probes & (rank == limit + 1)
-        rows, rivals = comparisons.ahead[near].nonzero(as_tuple=True)
+        rows, rivals = comparisons.ahead[near[comparisons.beaten]].nonzero(as_tuple=True)
         decided = torch.bincount(rivals, minlength=len(comparisons.rival_people)).to(weights.dtype)
         decided -= decided.mean()
         by_pair = (people[near][rows] * len(decided) + rivals).unique(return_counts=True)[1]
@@ -101,7 +101,7 @@ def tradeoff_rounds(
     weights: Tensor, trials: Trials, tradeoff: Tradeoff, fmrs: Sequence[float]
 ) -> tuple[Tensor, list[Tensor]]:
     """The EER, and FNMR at each of `fmrs`, in each round. Every round sets its own thresholds afresh."""
-    thresholds = _thresholds(tradeoff, [tradeoff.equal_error(), *map(tradeoff.at_fmr, fmrs)])
+    thresholds = _thresholds(tradeoff, [tradeoff.equal_error, *map(tradeoff.at_fmr, fmrs)])
     fnmr = 1 - accepted_rounds(weights, trials.genuine, trials.genuine_people, thresholds)  # [rounds, T]
     fmr = _false_match_rounds(weights, trials, thresholds)  # [rounds, T]
     empty = (fnmr[:, 0] + fmr[:, 0]).isnan()  # the round drew nobody with such trials

@@ -127,7 +127,7 @@ class _Meter:
         least = result.least_rates["det"] = LEAST_ERRORS * (2 if self.pairs.doubled else 1) / tradeoff.impostor_count
         people, count = result.counts["people"], tradeoff.genuine_count
         eer_rounds, fnmr_rounds = self._rounds(trials, tradeoff, list(fars.values()))
-        point = result.points["eer"] = tradeoff.equal_error()
+        point = result.points["eer"] = tradeoff.equal_error
         # Half of the EER comes from the genuine pairs, and so a quarter of their variance.
         result.estimates["eer"] = Estimate((point.fmr + point.fnmr) / 2, people, 4 * count, eer_rounds)
         for (name, far), rounds in zip(fars.items(), fnmr_rounds, strict=True):

@@ -31,7 +31,7 @@ class Mistakes:
 
 def worst_errors(comparisons: Comparisons, count: int = SHOWN) -> Mistakes:
     rank, rival = comparisons.rank, comparisons.rival
-    missed = ((rank > 1) & (rank < inf)).nonzero()[:, 0]
+    missed = comparisons.beaten.nonzero()[:, 0]
     missed = missed[(comparisons.mate - rival)[missed].argsort(descending=True, stable=True)]
     missed = missed[rank[missed].argsort(descending=True, stable=True)][:count]
     nearest = rival.argsort(stable=True)[: 2 * count]

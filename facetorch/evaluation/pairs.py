@@ -37,15 +37,28 @@ class Pairs:
             torch.tensor([numbers[name] for name in subjects], dtype=torch.int64, device=self.device)
             for subjects in (scores.probe_subjects, scores.gallery_subjects)
         )
-        genuine = (self.probe_people.int()[:, None] == self.gallery_people.int()) & mask  # [P, G]
-        self.rows, self.columns = genuine.nonzero(as_tuple=True)  # [N] each: the genuine pairs
-        self.impostor = genuine ^ mask  # [P, G]; holds the strangers' pairs too
+        rows, columns = _same_person(self.probe_people, self.gallery_people)
+        kept = mask[rows, columns]
+        self.rows, self.columns = rows[kept], columns[kept]  # [N] each: the genuine pairs
+        self.ignored = ~mask  # [P, G]
         self.mated = torch.bincount(self.rows, minlength=len(mask)) > 0  # [P]
         counted = mask.view(torch.uint8)  # the maximum of bytes is far quicker than `any`
         self.searched = counted.amax(1) > 0  # [P]
         self.enrolled = torch.isin(self.probe_people, self.gallery_people[counted.amax(0) > 0])  # [P]
         # All against all holds each comparison twice, which is no more evidence than holding it once.
-        self.doubled = list(scores.probe_paths) == list(scores.gallery_paths) and torch.equal(mask, mask.T)
+        self.doubled = list(scores.probe_paths) == list(scores.gallery_paths) and bool(
+            mask[self.columns, self.rows].all()
+        )
+
+
+def _same_person(probe_people: Tensor, gallery_people: Tensor) -> tuple[Tensor, Tensor]:
+    """The rows and columns where the two agree, without a pass over every pair."""
+    ordered, order = gallery_people.sort(stable=True)
+    first = torch.searchsorted(ordered, probe_people)
+    counts = torch.searchsorted(ordered, probe_people, right=True) - first
+    rows = torch.repeat_interleave(counts)
+    within = torch.arange(len(rows), device=rows.device) - (counts.cumsum(0) - counts)[rows]
+    return rows, order[first[rows] + within]
 
 
 class Comparisons:
@@ -56,17 +69,19 @@ class Comparisons:
         distances = distances.detach().to(pairs.device, torch.promote_types(distances.dtype, torch.float32))
         known = distances.nan_to_num(nan=inf)  # a true infinity becomes the largest finite distance
         self.genuine = known[pairs.rows, pairs.columns]  # [N]
-        self.impostor = known.masked_fill_(~pairs.impostor, inf)  # [P, G]
+        known[pairs.rows, pairs.columns] = inf
+        self.impostor = known.masked_fill_(pairs.ignored, inf)  # [P, G]; holds the strangers' pairs too
         self.mate = known.new_full((len(known),), inf).scatter_reduce_(0, pairs.rows, self.genuine, "amin")  # [P]
+        self.rival = self.impostor.amin(1)  # [P]
 
-        rivals, self.rival_people = self.impostor, pairs.gallery_people  # [P, people], [people]
-        people, person = pairs.gallery_people.unique(return_inverse=True)
-        if len(people) < len(person):  # a person is as near as their nearest scan
-            rivals, self.rival_people = known.new_full((len(known), len(people)), inf), people
-            rivals.scatter_reduce_(1, person.expand_as(known), self.impostor, "amin")
-        self.rival = rivals.amin(1)  # [P]
-        self.ahead = rivals <= self.mate[:, None]  # [P, people]: a tie counts against the probe
-        self.rank = torch.where(self.mate < inf, self.ahead.sum(1, dtype=torch.int32) + 1.0, inf)  # [P]
+        # A tie counts against the probe, and a person is as near as their nearest scan.
+        self.beaten = (self.rival <= self.mate) & (self.mate < inf)  # [P]
+        self.rival_people, person = pairs.gallery_people.unique(return_inverse=True)  # [people], [G]
+        nearer = (self.impostor[self.beaten] <= self.mate[self.beaten, None]).view(torch.uint8)  # [beaten, G]
+        ahead = nearer.new_zeros(len(nearer), len(self.rival_people))
+        self.ahead = ahead.scatter_reduce_(1, person.expand_as(nearer), nearer, "amax")  # [beaten, people]
+        self.rank = torch.ones_like(self.mate).masked_fill_(self.mate == inf, inf)  # [P]
+        self.rank[self.beaten] += self.ahead.sum(1, dtype=torch.int32)
 
     def verification(self, probes: Tensor) -> Trials:
         """One trial for each pair of the chosen probes ([P] bool). Strangers take no part."""

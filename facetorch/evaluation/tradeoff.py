@@ -1,7 +1,9 @@
 """False matches against false non-matches (ISO/IEC 19795-1), read exactly from sorted distances."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property, partial
 from math import inf
 
 import numpy as np
@@ -52,14 +54,20 @@ class Tradeoff:
         """The most lenient threshold whose false match rate is at most `fmr` (below 1). Nothing is interpolated."""
         return self.at(self.impostor[int(Fraction(str(fmr)) * self.impostor_count)])
 
+    @cached_property
     def equal_error(self) -> OperatingPoint:
         """Where the two rates are nearest to each other; the EER is their mean. Of two such places, the better."""
-        # The rates cross at a genuine distance, or at the impostor distance where FMR reaches a step of FNMR.
-        steps = torch.arange(self.genuine_count + 1, device=self.genuine.device)
-        reached = ((steps * self.impostor_count - 1) // self.genuine_count).clamp(min=0)
-        candidates = torch.cat([self.genuine, self.impostor[reached]])
-        matches, misses = self.errors(candidates, inclusive=True)
-        crossing = candidates[matches * self.genuine_count >= misses * self.impostor_count].min()
+
+        def crossed(side: Tensor, index: int) -> bool:
+            matches, misses = self.errors(side[index], inclusive=True)
+            return int(matches) * self.genuine_count >= int(misses) * self.impostor_count
+
+        # FMR reaches FNMR at a genuine distance or at an impostor one, and at the last impostor's at the latest.
+        firsts = [
+            side[bisect_left(range(len(side)), True, key=partial(crossed, side)) :][:1]
+            for side in (self.genuine, self.impostor)
+        ]
+        crossing = torch.cat(firsts).min()
         sides = self.at(crossing), self.at(crossing.nextafter(crossing.new_tensor(inf)))
         return min(sides, key=lambda side: (round(abs(side.fmr - side.fnmr), 14), side.fmr + side.fnmr))
 

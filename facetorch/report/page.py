@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from facetorch.evaluation.run import Run
 
 FAILURES_SHOWN = 200
+SHOWN_ELSEWHERE = ("settings", "versions", "notes", "unread")
 
 
 @cache
@@ -38,7 +39,7 @@ def render(run: "Run", metrics: Metrics, pictures: Sequence[Picture]) -> str:
     raw = [name for name in run.scores.channels if name not in metrics["row_normalized"]] or [*run.scores.channels]
     channel = "fused" if "fused" in raw else raw[0]
     mistakes = run.results.mistakes[channel]
-    about = {key: value for key, value in run.info.items() if key not in ("settings", "versions", "notes")}
+    about = {key: value for key, value in run.info.items() if key not in SHOWN_ELSEWHERE}
     every_rate = tables.rate_names(metrics)
     return (
         templates()
@@ -60,9 +61,9 @@ def render(run: "Run", metrics: Metrics, pictures: Sequence[Picture]) -> str:
             lookalikes=_mistakes(mistakes.lookalikes, run.scores),
             timings=_timings(metrics["seconds"]),
             facts={
-                "Run": list(_flatten(about)),
-                "Versions": list(_flatten(metrics.get("versions") or {})),
-                "Settings": list(_flatten((metrics.get("settings") or {}) | {"reporting": metrics["reporting"]})),
+                "Run": dict(_flatten(about)),
+                "Versions": dict(_flatten(metrics.get("versions") or {})),
+                "Settings": dict(_flatten((metrics.get("settings") or {}) | {"reporting": metrics["reporting"]})),
             },
         )
     )
@@ -117,4 +118,5 @@ def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
         if isinstance(value, Mapping):
             yield from _flatten(value, f"{prefix}{key}.")
         else:
-            yield f"{prefix}{key}", "null" if value is None else str(value)
+            text = f"{value:g}" if isinstance(value, float) else str(value)
+            yield f"{prefix}{key}", "null" if value is None else text

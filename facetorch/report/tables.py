@@ -14,6 +14,7 @@ FOOTNOTES = {
     ROW_NORMALIZED: "Scores are normalised row by row, which distorts every rate but the ranks. "
     "Quote the raw channels beside it.",
 }
+SYNTHETIC = "These faces are synthetic: the rates say nothing about real scans."
 HEADLINE = ("rank1", "eer", "vr_at_far_0.001", "fnir_at_fpir_0.01")
 
 
@@ -95,7 +96,7 @@ def thresholds_table(metrics: Metrics) -> Table:
 
 def remarks(metrics: Metrics) -> list[str]:
     """What a reader must know before quoting the rates."""
-    lines = ["These faces are synthetic: the rates say nothing about real scans."] if metrics.get("synthetic") else []
+    lines = [SYNTHETIC] if metrics.get("synthetic") else []
     lines += metrics.get("notes") or []
     enrol, acquire = metrics["failures"]["enrol"], metrics["failures"]["acquire"]
     if enrol["failed"] or acquire["failed"]:

@@ -1,0 +1,142 @@
+import json
+from contextlib import suppress
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from facetorch.cli.main import main
+from facetorch.datasets import Auto
+from facetorch.errors import FacetorchError
+from facetorch.evaluation.bee import write_bee
+from facetorch.evaluation.export import export
+from facetorch.evaluation.external import evaluate_file
+from facetorch.evaluation.run import Run
+from facetorch.evaluation.score_files import read_score_file
+from facetorch.evaluation.settings import Reporting
+from tests.evaluation.cases import gaussian
+
+QUICK = Reporting(rounds=20)
+BOB = "probe_subject_id,probe_template_id,bio_ref_subject_id,score\n"
+# Every scan against every other. The probe b2 is nearest to a1.
+WHOLE = np.array([[0, 1, 5, 2], [1, 0, 6, 7], [5, 6, 0, 3], [2, 7, 3, 0]]) + 0.5
+
+
+@pytest.fixture
+def manifest(tmp_path):
+    (path := tmp_path / "manifest.csv").write_text("path,subject\na1.ply,a\na2.ply,a\nb1.ply,b\nb2.ply,b\n")
+    return path
+
+
+def test_exports_read_back_to_the_same_rates(tmp_path):
+    scores = gaussian(people=15, strangers=3, gallery_each=2, failed=0.03)
+    scores.mask[::4, ::3] = False
+    expected = Run(scores, reporting=QUICK).metrics
+    for form in "bob", "bee":
+        export(scores, tmp_path, form, strangers=True)
+    records = Auto().records(tmp_path / "scans.manifest.csv")
+    for run in (
+        evaluate_file(tmp_path / "shape.csv", reporting=QUICK),
+        evaluate_file(tmp_path / "shape.mtx", records, mask=tmp_path / "pairs.mask", reporting=QUICK),
+    ):
+        assert run.metrics["scores"]["score"] == expected["scores"]["shape"]
+
+
+def spreadsheet(path, values):
+    rows = (";".join(str(value).replace(".", ",") for value in row) for row in values)
+    path.write_text("\ufeff# scores\r\n" + "\r\n\r\n".join(rows), encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "distance"),
+    [
+        ("m.npy", lambda path: np.save(path, WHOLE), True),
+        ("m.npy", lambda path: np.save(path, np.asfortranarray(-WHOLE).astype(">f4")), False),
+        ("m.npy", lambda path: np.save(path, WHOLE[1::2, ::2]), True),
+        ("m.txt", lambda path: np.savetxt(path, WHOLE, "%8.2f"), True),
+        ("m.csv", lambda path: np.savetxt(path, WHOLE, delimiter=","), True),
+        ("M.CSV", lambda path: spreadsheet(path, WHOLE), True),
+        ("m.mtx", lambda path: write_bee(path, torch.tensor(-WHOLE), distance=False), None),
+    ],
+)
+def test_a_matrix_in_any_form_gets_the_protocols_pairs(manifest, name, write, distance):
+    write(path := manifest.with_name(name))
+    run = evaluate_file(path, Auto().records(manifest), distance=distance, reporting=QUICK)
+    assert run.scores.channels["score"].tolist() == [[1.5, 6.5], [2.5, 3.5]]
+    assert run.metrics["scores"]["score"]["all"]["rank1"] == 0.5
+
+
+def test_doubles_are_not_rounded_into_ties(manifest):
+    np.save(path := manifest.with_name("m.npy"), 1 + 1e-12 * (1 - np.eye(2)))
+    assert evaluate_file(path, Auto().records(manifest), distance=True).metrics["scores"]["score"]["all"]["rank1"] == 1
+
+
+def test_a_copy_is_not_compared_and_a_scan_without_scores_has_failed(manifest):
+    for name, content in {"a1": b"same", "a2": b"same", "b1": b"else"}.items():
+        manifest.with_name(f"{name}.ply").write_bytes(content)
+    np.save(path := manifest.with_name("m.npy"), [[0, 1], [np.nan, np.nan]])
+    run = evaluate_file(path, Auto().records(manifest), distance=True, reporting=QUICK)
+    assert run.scores.mask.tolist() == [[False, True], [True, True]]
+    assert run.metrics["failures"]["acquire"] == {"failed": 1, "scans": 2, "rate": 0.5}
+
+
+def test_bobs_csv_as_people_save_it(tmp_path):
+    text = "My scores\n\n" + BOB.upper().replace(",", ";") + "007;p;007;0,9\n007;p;007;0,1\n007;p;7;0,5\n\n7;q;7;NaN\n"
+    (path := tmp_path / "scores.csv").write_text(text, encoding="utf-8-sig")
+    run = evaluate_file(path, reporting=QUICK)
+    assert run.scores.gallery_subjects == ("007", "007", "7")
+    assert run.scores.mask.tolist() == [[True, True, True], [False, False, True]]
+    assert run.metrics["scores"]["score"]["all"]["rank1"] == 0.5
+
+
+def test_an_archive_needs_only_matrices_and_subjects(tmp_path):
+    np.savez(path := tmp_path / "mine.npz", icp=np.eye(2, dtype=int), probe_subjects=[1, 2], gallery_subjects=[1, 2])
+    assert evaluate_file(path, distance=False).metrics["scores"]["icp"]["all"]["rank1"] == 1
+    assert "worse than chance" in evaluate_file(path).metrics["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("m.csv", b"", "holds no scores"),
+        ("m.csv", b"1,2\n3\n", "line 2 has 1 scores"),
+        ("m.csv", b"a1,b1\n1,2\n", "line 1: 'a1' is not a number"),
+        ("m.csv", b"1,2,3\n4,5,6\n", "is 2 x 3, but must be the protocol's 2 probes x 2 gallery"),
+        ("m.csv", b"\xff\xfe1\x00", "neither UTF-8"),
+        ("m.csv", b"probe_subject_id,score\n", "needs the column probe_template_id"),
+        ("m.csv", BOB.encode() + b"a,p,a\n", "line 2 has 3 cells"),
+        ("m.csv", BOB.encode() + b"a,p,a,1\n", "takes no DATA"),
+        ("m.csv", b"bio_ref_template_id," + BOB.encode() + b"g,a,p,a,1\n" * 2, "repeat a pair"),
+        ("m.npy", b"\x93NUMPY\x01\x00\x40\x00{'descr':'<f4','fortran_order':False,'shape':(999999,999999)}   ", "size"),
+        ("m.npz", b"PK", "damaged"),
+    ],
+)
+def test_a_bad_file_is_refused_by_name(manifest, name, content, message):
+    (path := manifest.with_name(name)).write_bytes(content)
+    with pytest.raises(FacetorchError, match=f"{name}: .*{message}"):
+        evaluate_file(path, Auto().records(manifest), distance=True)
+
+
+@given(st.sampled_from(["", BOB]), st.text('12.,;\t "#ae\n\r\0', max_size=30))
+def test_any_text_is_read_or_refused(tmp_path_factory, header, text):
+    (path := tmp_path_factory.getbasetemp() / "fuzz.csv").write_text(header + text, newline="")
+    with suppress(FacetorchError):
+        content = read_score_file(path).content
+        assert getattr(content, "mask", content).ndim == 2
+
+
+def test_the_command_applies_a_protocol_and_keeps_other_results(manifest, capsys):
+    np.save(matrix := manifest.with_name("m.npy"), WHOLE)
+    out, again = manifest.with_name("out"), manifest.with_name("again")
+    command = ["score", str(matrix), str(manifest), "protocol=all_against_all", "--out", str(out)]
+    for extra, message in ([], "--distance"), (["--distance", "method=mian"], "only dataset, protocol"):
+        assert main(command + extra) == 1 and message in capsys.readouterr().err
+    assert main([*command, "--distance"]) == 0 and "75.0" in capsys.readouterr().out
+    assert main([*command, "--similarity"]) == 1 and "holds other results" in capsys.readouterr().err
+
+    assert main(["score", str(out), "reporting.by=[subject]", "--out", str(again)]) == 0
+    first, second = (json.loads((folder / "metrics.json").read_text()) for folder in (out, again))
+    assert (second["scores"], second["protocol_hash"]) == (first["scores"], first["protocol_hash"])
+    assert [entry["rank1"] for entry in second["breakdowns"]["subject"]["score"].values()] == [1, 0.5]
