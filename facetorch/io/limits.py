@@ -1,7 +1,7 @@
 """The most that a scan file may hold, and reading its bytes within that."""
 
+from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
 
 from isal import igzip
 
@@ -16,6 +16,7 @@ MAX_NODES = 200_000  # VRML words outside lists of numbers; OBJ material changes
 HEAD_BYTES = 1 << 16  # a header lies within these
 
 _GZIP = b"\x1f\x8b\x08"
+_BEST_GZIP_RATIO = 1032
 
 
 def check_limit(count: int, limit: int, what: str) -> None:
@@ -30,31 +31,29 @@ def check_length(found: int, promised: int, what: str) -> None:
 
 
 def read_head(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return (igzip.open(file) if _is_gzip(file) else file).read(HEAD_BYTES)
+    return next(read_blocks(path, HEAD_BYTES), b"")
 
 
 def read_bytes(path: Path) -> bytes:
     """A file's content, unpacked if it is gzip."""
-    size = path.stat().st_size
-    check_limit(size, MAX_BYTES, "bytes")
-    with path.open("rb", buffering=0) as file:
-        if not _is_gzip(file):
-            return file.read()
-        file.seek(max(size - 4, 0))
-        stated = int.from_bytes(file.read(4), "little")  # only a hint, which saves joining pieces
-        file.seek(0)
-        pieces, total = [], 0
-        with igzip.open(file) as stream:
-            while piece := stream.read(min(stated + HEAD_BYTES, MAX_BYTES // 8)):
-                pieces.append(piece)
-                total += len(piece)
-                if total > MAX_BYTES:
-                    raise ScanError(f"it unpacks to more than the limit of {MAX_BYTES:,} bytes")
-        return b"".join(pieces)
+    return b"".join(read_blocks(path, path.stat().st_size + HEAD_BYTES))
 
 
-def _is_gzip(file: IO[bytes]) -> bool:
-    start = file.read(len(_GZIP))
-    file.seek(0)
-    return start == _GZIP
+def read_blocks(path: Path, size: int) -> Iterator[bytes]:
+    """A file's content, unpacked if it is gzip, in blocks of `size` bytes."""
+    check_limit(path.stat().st_size, MAX_BYTES, "bytes")
+    with path.open("rb") as file:
+        stream, total = igzip.open(file) if file.peek(len(_GZIP)).startswith(_GZIP) else file, 0
+        while block := stream.read(size):
+            total += len(block)
+            if total > MAX_BYTES:
+                raise ScanError(f"it unpacks to more than the limit of {MAX_BYTES:,} bytes")
+            yield block
+            if len(block) < size:
+                return
+
+
+def most_bytes(path: Path) -> int:
+    """An upper bound on the length of a file's content, found without unpacking it."""
+    with path.open("rb") as file:
+        return path.stat().st_size * (_BEST_GZIP_RATIO if file.read(len(_GZIP)) == _GZIP else 1)

@@ -15,15 +15,21 @@ _NOT_FINITE = np.frombuffer(b"naninf", np.uint8)
 _LAST_DECIMALS = re.compile(rb"[.,](\d+(?:[eE][-+]\d+)?)[ \t]*(?:[\r\n]|\Z)")
 
 
-def numbers(data: bytes, start: int, stop: int, most: int, dtype: type = np.float64) -> np.ndarray:
+def numbers(data: bytes, start: int, stop: int, most: int) -> np.ndarray:
     """The numbers in data[start:stop], between blanks, commas and # comments. More than `most` is an error."""
-    values: np.ndarray = np.empty(min(most, (stop - start + 1) // 2), dtype)
-    count, end = _fill(np.frombuffer(data, np.uint8, stop), start, values)
+    values = np.empty(min(most, (stop - start + 1) // 2))
+    count, end = fill(data, start, stop, values)
     if end < stop and count == most:
         raise ScanError(f"line {line_number(data, end)} goes on after the {most:,} numbers that there is room for")
     if end < stop:
         raise unexpected(data, end, "a number")
     return values[:count]
+
+
+def fill(data: bytes, start: int, stop: int, values: np.ndarray) -> tuple[int, int]:
+    """Reads numbers into `values` until it is full or something else comes. Returns their count, and where that was."""
+    words = np.ndarray(max(stop - 7, 0), np.uint64, data, 0, (1,))  # the eight bytes at every position
+    return _fill(np.frombuffer(data, np.uint8, stop), words, start, values)
 
 
 def line_number(data: bytes, position: int) -> int:
@@ -130,8 +136,7 @@ def _after_not_finite(text: np.ndarray, start: int, after_hash: bool) -> int:
 
 
 @numba.njit(cache=True, nogil=True)
-def _fill(text: np.ndarray, position: int, values: np.ndarray) -> tuple[int, int]:
-    """Returns how many values were read, and where reading stopped."""
+def _fill(text: np.ndarray, words: np.ndarray, position: int, values: np.ndarray) -> tuple[int, int]:
     count = 0
     while position < len(text):
         byte = byte_at(text, position)
@@ -144,9 +149,15 @@ def _fill(text: np.ndarray, position: int, values: np.ndarray) -> tuple[int, int
             after = byte_at(text, end)
             if end == position or count == len(values) or (after > SPACE and after != COMMA and after != HASH):
                 break
-            values[count] = value
-            count += 1
-            position = end + (after != HASH)
+            # Most of a range scan is runs of one flag or marker. Comparing a run with itself is faster than parsing it.
+            period = end - position + (after != HASH)
+            ahead = position + period
+            while ahead < len(words) and words[np.uint64(ahead)] == words[np.uint64(ahead - period)] and after != HASH:
+                ahead += 8
+            repeats = 1 if ahead - position < 2 * period else min((ahead - position) // period, len(values) - count)
+            for repeat in range(repeats):
+                values[np.uint64(count + repeat)] = value
+            count, position = count + repeats, position + repeats * period
     return count, position
 
 
