@@ -1,0 +1,61 @@
+"""The Triton kernel, checked without a GPU. Triton picks its interpreter on import, so that runs in a new process."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from facetorch.features import heights
+
+triton = pytest.importorskip("triton")
+
+INTERPRETED = """
+import torch
+from facetorch.features import heights, heights_gpu, patches
+from tests.features.surfaces import people
+
+faces = people(2)
+faces.depth[1] *= 3
+for settings in patches.Patches(count=4), patches.Patches(count=3, samples=7, exact=False, sphere=False):
+    assert heights.triton_works(torch.device("cpu"), heights.EXACT_LOOKUPS if settings.exact else 1)
+    points, results = patches.patch_points(faces, settings), []
+    for patches.heights in heights.heights_torch, heights_gpu.heights_gpu:
+        results.append(patches.patches_at(faces, points, settings).values)
+    assert torch.allclose(*results, atol=0.01), (results[0] - results[1]).abs().max()
+"""
+
+
+def test_the_interpreted_kernel_equals_its_twin():
+    environment = os.environ | {"TRITON_INTERPRET": "1"}
+    subprocess.run([sys.executable, "-c", INTERPRETED], env=environment, cwd=Path(__file__).parents[2], check=True)
+
+
+def test_the_kernel_compiles_for_an_h100_without_spills(tmp_path, monkeypatch):
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource
+
+    from facetorch.features.heights_gpu import CONSTANTS, search
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    constants = CONSTANTS | {"LOOKUPS": heights.EXACT_LOOKUPS}
+    signature = dict(zip(search.arg_names, ["*fp32"] * 4 + ["i32"] * 4 + ["constexpr"] * 4, strict=True))
+    compiled = triton.compile(ASTSource(search, signature, constants), target=GPUTarget("cuda", 90, 32))
+    (cubin := tmp_path / "search.cubin").write_bytes(compiled.asm["cubin"])
+    usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin], text=True)
+    print(usage)
+    assert " STACK:0 " in usage
+
+
+@pytest.mark.parametrize("kernel", [lambda *case: heights.heights_torch(*case) + 0.1, lambda *case: 1 / 0])
+def test_a_wrong_or_broken_kernel_is_not_used(kernel, device, monkeypatch):
+    monkeypatch.setattr("facetorch.features.heights_gpu.heights_gpu", kernel)
+    with pytest.warns(UserWarning, match="slower torch form"), torch.device("meta"):
+        assert not heights.triton_works.__wrapped__(device, 8)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_the_kernel_passes_its_check_on_this_gpu():
+    assert heights.triton_works(torch.device("cuda", 0), heights.EXACT_LOOKUPS)
