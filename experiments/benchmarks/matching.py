@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 
 from experiments.benchmarks.harness import Row, main, timed
-from experiments.benchmarks.sift import synthetic_faces
+from facetorch.datasets.synthetic.population import Population
 from facetorch.devices import full_precision
-from facetorch.face import Features
+from facetorch.face import Faces, Features
 from facetorch.features.patches import to_square
 from facetorch.matching import backend_name, match, rounds
 from facetorch.methods.mian import PatchChannel, SiftChannel
+from facetorch.normalize import normalize
 
 Sort = Callable[[Tensor], np.ndarray]
 
@@ -67,9 +68,17 @@ class Case:
     best: int = 100
 
 
+def _faces(side: int, device: torch.device) -> Faces:
+    """`side` probes, then `side` gallery faces. No scan is on both sides; past 64 a side, a side's scans repeat."""
+    people = min(side, 64)
+    records = Population(people=people, scans_per_person=2).synthetic_records()
+    faces = normalize([record.read() for record in records], device=device)
+    return faces[[2 * (n % people) + scan for scan in (1, 0) for n in range(side)]]
+
+
 def cases(device: torch.device, quick: bool) -> Iterator[Case]:
-    side = 512 if device.type == "cuda" else 16 if quick else 96
-    faces, channel = synthetic_faces(2 * side, device), PatchChannel()
+    side = 512 if device.type == "cuda" else 24 if quick else 192
+    faces, channel = _faces(side, device), PatchChannel()
     live = channel.describe(faces, {})
     square = Features(to_square(live.values, channel.patches).flatten(2), live.mask)
     yield Case("patches 300 x 900", square[:side], square[side:])

@@ -155,17 +155,3 @@ def match_pair(  # type: ignore[no-untyped-def]
         minima = tl.where(rows == row, lowest, minima)
         key = tl.min(minima)
     tl.store(sums + pair, tl.where(allowed >= 0, total, float("nan")))
-
-
-def compile_for(capability: int, height: int, width: int, depth: int, short: int) -> Any:
-    """The kernel as a launch would compile it for a CUDA `capability` such as 90. This needs no GPU."""
-    from triton.backends.compiler import GPUTarget
-    from triton.compiler import ASTSource
-
-    sizes = launch_sizes(height, width, depth, short)
-    options = {name: sizes.pop(name) for name in list(sizes) if name.islower()}
-    pointers = ["*fp32", "*fp16", "*fp32"] * 2 + ["*i64", "*i64", "*i32", "*fp32"]
-    kinds = [*pointers, "i32", "i32", "fp32", "fp32", *["constexpr"] * len(sizes)]
-    aligned = {(n,): [["tt.divisibility", 16]] for n in range(len(pointers))}
-    source = ASTSource(match_pair, dict(zip(match_pair.arg_names, kinds, strict=True)), sizes, aligned)
-    return triton.compile(source, target=GPUTarget("cuda", capability, 32), options=options)

@@ -23,22 +23,28 @@ def pair_sums(a: Features, b: Features, pairs: Tensor, best: int) -> Tensor:
 @full_precision()
 def picks(a: Features, b: Features, best: int) -> tuple[Tensor, Tensor, Tensor]:
     """Rows, columns and distances [N, M] of the picks between `a[n]` and `b[n]`, in order. Missing picks are NaN."""
-    rows, columns, rough = greedy(_distances(a, b), best)
+    # The product inside cdist loses digits on features that are close together and far from the centre. So it only
+    # chooses, in float64 where that loss would show, and differences give the values.
+    distances, reach = _distances(a, b, torch.float32)
+    rows, columns, rough = greedy(distances, best)
+    unsure = (rough.nan_to_num(posinf=0).amax(1) < 0.05 * reach).nonzero()[:, 0]
+    if len(unsure):
+        rows[unsure], columns[unsure], _ = greedy(_distances(a[unsure], b[unsure], torch.float64)[0], best)
     faces = torch.arange(len(a), device=a.device)[:, None]
-    # The product inside cdist loses digits on near-equal features, so it only chooses; differences give the values.
-    distances = (a.values[faces, rows] - b.values[faces, columns]).norm(dim=2)
-    return rows, columns, distances.masked_fill(rough.isinf(), torch.nan)
+    picked = (a.values[faces, rows] - b.values[faces, columns]).norm(dim=2)
+    return rows, columns, picked.masked_fill(rough.isinf(), torch.nan)
 
 
-def _distances(a: Features, b: Features) -> Tensor:
-    """[N, K, L], infinite where either feature is masked out."""
+def _distances(a: Features, b: Features, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """[N, K, L], infinite where either feature is masked out; and how far `a` reaches from the centre, [N]."""
     # Centring on a's most central feature, not on its mean, keeps integers exact.
-    left = a.values.where(a.mask[..., None], 0)
+    left = a.values.where(a.mask[..., None], 0).to(dtype)
     mean = left.sum(1, keepdim=True) / a.mask.sum(1).clamp(min=1)[:, None, None]
     central = (left - mean).norm(dim=2).masked_fill(~a.mask, torch.inf).argmin(1)
     centre = left.take_along_dim(central[:, None, None], 1)  # [N, 1, D]
     distances = torch.cdist(left.sub_(centre), b.values - centre)
-    return distances.masked_fill_(~a.mask[:, :, None], torch.inf).masked_fill_(~b.mask[:, None, :], torch.inf)
+    distances.masked_fill_(~a.mask[:, :, None], torch.inf).masked_fill_(~b.mask[:, None, :], torch.inf)
+    return distances, left.norm(dim=2).masked_fill(~a.mask, 0).amax(1)
 
 
 def greedy(distances: Tensor, best: int) -> tuple[Tensor, Tensor, Tensor]:

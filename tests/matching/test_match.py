@@ -91,6 +91,11 @@ def test_outliers(score):
     assert_greedy(score, values[:3], values[3:], 50)
 
 
+def test_tight_clusters_far_apart(score):
+    values = noise(4, 60, 50) + 1000 * integers(4, 60, 1, levels=2)
+    assert_greedy(score, values[:2], values[2:], 30)
+
+
 def test_a_face_is_at_zero_from_itself(score):
     values = smooth(2, 100, 64) + 1000
     assert score(values, values.clone(), 100).diagonal().tolist() == [0, 0]

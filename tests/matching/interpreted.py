@@ -1,0 +1,92 @@
+"""Tests of the Triton kernel on a CPU. test_triton.py runs them in a process with TRITON_INTERPRET=1."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from facetorch import FacetorchError, Features, match
+from facetorch.matching import backends, gpu
+from tests.matching.oracle import greedy_scores
+from tests.matching.samples import integers, noise, ragged, smooth
+
+CPU = torch.device("cpu")
+ALWAYS_SHORT = replace(gpu.COSTS, search=0, project=0, refine=0, visit=1)
+
+
+def assert_greedy(*arguments):
+    with torch.device("meta"):  # a tensor made without a device would land there
+        scores = match(*arguments, backend="triton")
+    np.testing.assert_allclose(scores, greedy_scores(*arguments), rtol=1e-6)
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The pairs and the short vectors' length of each launch. One with more than 3 pairs runs out of memory."""
+    assert backends.triton_fault(CPU) == ""
+    kernel, seen = gpu.match_pair, []
+
+    class Cramped:
+        def __getitem__(self, grid):
+            def launch(*arguments, **sizes):
+                if grid[0] > 3:
+                    raise torch.OutOfMemoryError
+                seen.append((grid[0], sizes["SHORT"]))
+                kernel[grid](*arguments, **sizes)
+
+            return launch
+
+    monkeypatch.setattr(gpu, "match_pair", Cramped())
+    return seen
+
+
+@pytest.mark.parametrize(("height", "width", "depth", "best"), [(1, 1, 1, 1), (33, 70, 3, 12), (20, 9, 1100, 30)])
+def test_ties_padding_and_offsets(height, width, depth, best):
+    a, a_mask = ragged(integers(2, height, depth) + 1e6, 3)
+    b, b_mask = ragged(integers(1, width, depth, seed=1) + 1e6, 4)
+    assert_greedy(a, b, best, a_mask, b_mask)
+
+
+def test_features_that_do_not_compress():
+    assert_greedy(noise(1, 70, 300), noise(1, 65, 300, seed=1), 20)
+
+
+def test_rounding_to_float16_hides_no_pick():
+    values = noise(2, 24, 8) + 3000 * integers(2, 24, 1, levels=2)
+    assert_greedy(values[:1], values[1:], 10)
+
+
+def test_all_against_all_in_little_memory(launches):
+    values = smooth(3, 20, 8)
+    assert_greedy(values, values, 5)
+    assert [pairs for pairs, _ in launches] == [3, 3]
+
+
+def test_the_papers_size_on_short_vectors(launches):
+    a, b = (Features(smooth(1, 300, 900, seed), torch.ones(1, 300, dtype=torch.bool)) for seed in (0, 1))
+    sums = gpu.pair_sums(a, b, torch.tensor([[0], [0]]), 100, replace(ALWAYS_SHORT, widths=(64,)))
+    assert launches == [(1, 64)]
+    np.testing.assert_allclose(sums / 100, greedy_scores(a.values, b.values, 100)[0], rtol=1e-6)
+
+
+def test_a_pair_that_runs_out_of_patience_is_done_at_full_width(launches, monkeypatch):
+    a, b = (Features(noise(1, 40, 256, seed=seed), torch.ones(1, 40, dtype=torch.bool)) for seed in (0, 1))
+    monkeypatch.setattr(
+        "facetorch.matching.bounds._cheapest", lambda whole, *_: replace(whole, axes=torch.zeros(256, 32))
+    )
+    sums = gpu.pair_sums(a, b, torch.tensor([[0], [0]]), 5)
+    assert launches == [(1, 32), (1, 256)]
+    np.testing.assert_allclose(sums / 5, greedy_scores(a.values, b.values, 5)[0], rtol=1e-6)
+
+
+def test_the_check_tries_both_kinds_of_width(launches):
+    assert backends.triton_fault.__wrapped__(CPU) == ""
+    assert launches == [(3, 96), (3, 32)]
+
+
+def test_the_check_refuses_a_wrong_kernel(monkeypatch):
+    monkeypatch.setattr(gpu, "SLACK", -3000.0)  # bounds that are too high
+    monkeypatch.setattr(backends, "triton_fault", backends.triton_fault.__wrapped__)
+    with pytest.raises(FacetorchError, match="failed its check"):
+        match(noise(1, 4, 3), noise(1, 4, 3), 2, backend="triton")

@@ -1,0 +1,120 @@
+"""What is particular to the CPU matcher: bounds, threads, fork and instruction sets."""
+
+import multiprocessing
+import os
+import platform
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from facetorch import match
+from facetorch.matching import bounds, cpu, simd
+from tests.matching.oracle import greedy_scores
+from tests.matching.samples import integers, noise, ragged, smooth
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The short vectors' length and the number of pairs in each call of the kernel."""
+    kernel, seen = cpu.match_pairs, []
+
+    def spy(a, b, first, *rest):
+        seen.append((2 * a.words.shape[2], len(first)))
+        kernel(a, b, first, *rest)
+
+    monkeypatch.setattr(cpu, "match_pairs", spy)
+    return seen
+
+
+@pytest.fixture
+def three_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    yield
+    torch.set_num_threads(before)
+
+
+@given(rank=st.integers(1, 200), width=st.integers(2, 64), scale=st.floats(1, 1e5), seed=st.integers(0, 99))
+def test_short_vectors_give_lower_bounds(rank, width, scale, seed):
+    values = noise(100, rank, seed=seed) @ noise(rank, 200, seed=seed + 1)
+    values[50:] = values[:50] + 1e-4 * noise(50, 200)  # near twins leave rounding nowhere to hide
+    axes = torch.nn.functional.pad(bounds._principal_axes(values, width - 1), (0, 1))
+    short = bounds.Shortener(values.mean(0), scale, axes)(values).double()
+    assert short.norm(dim=1).max() < 1.001 * bounds.RADIUS
+    assert (torch.pdist(short) <= scale * torch.pdist(values.double()) + bounds.SLACK).all()
+
+
+def test_only_features_that_compress_are_shortened(calls):
+    match(smooth(5, 300, 648), smooth(5, 300, 648, seed=1))
+    assert max(width for width, _ in calls) <= 64
+    calls.clear()
+    match(noise(5, 300, 648), noise(5, 300, 648, seed=1))
+    assert {width for width, _ in calls} == {648}
+
+
+def test_pairs_that_the_axes_do_not_suit_are_done_again_at_full_width(calls):
+    a, b = smooth(16, 200, 400), smooth(16, 200, 400, seed=1)
+    a[3], b[5] = 3 * noise(200, 400, seed=2), 3 * noise(200, 400, seed=3)
+    score = match(a, b, 50)[3, 5]
+    assert 1 <= sum(pairs for width, pairs in calls if width == 400) < 40
+    np.testing.assert_allclose(score, greedy_scores(a[3:4], b[5:6], 50)[0, 0], rtol=1e-6)
+
+
+@pytest.mark.parametrize("width", [2, 16, 48])
+def test_scores_are_the_same_bits_at_any_width(monkeypatch, calls, width):
+    a, a_mask = ragged(smooth(4, 100, 100).round())
+    b, b_mask = ragged(smooth(4, 100, 100, seed=1), 1)
+    expected = match(a, b, 30, a_mask, b_mask)
+    monkeypatch.setattr(cpu, "COSTS", replace(cpu.COSTS, widths=(width,), search=0, project=0, refine=0, visit=1))
+    assert torch.equal(match(a, b, 30, a_mask, b_mask), expected)
+    assert (calls[0][0], calls[-1][0]) == (100, width)
+
+
+def test_threads_give_the_same_bits(three_threads):
+    a, b = smooth(12, 100, 32), smooth(9, 100, 32, seed=1)
+    threaded = match(a, b, 40)
+    torch.set_num_threads(1)
+    assert torch.equal(match(a, b, 40), threaded)
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_can_match(three_threads):
+    a, b = integers(6, 20, 4), integers(6, 20, 4, seed=1)
+    expected = match(a, b, 10)
+
+    def child():
+        torch.set_num_threads(1)  # as torch itself needs after a fork
+        os._exit(0 if torch.equal(match(a, b, 10), expected) else 1)
+
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    process.start()
+    process.join(60)
+    assert process.exitcode == 0
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 instruction sets")
+@pytest.mark.parametrize("features", ["", "+avx2"])
+def test_other_instruction_sets(features, tmp_path):
+    if features and features not in simd._FEATURES:
+        pytest.skip(f"this CPU lacks {features}")
+    code = f"""
+import numpy as np
+from facetorch.matching import match, simd
+from tests.matching.oracle import greedy_scores
+from tests.matching.samples import integers, ragged, smooth
+assert simd.LANES == 8 and bool(simd._PAIR_PRODUCT) == {bool(features)}
+for values in integers(6, 77, 5), smooth(6, 300, 201):
+    values, mask = ragged(values)
+    case = values[:3], values[3:], 60, mask[:3], mask[3:]
+    np.testing.assert_allclose(match(*case), greedy_scores(*case), rtol=1e-6)
+"""
+    target = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", code], env=os.environ | target, cwd=Path(__file__).parents[2], check=True)
