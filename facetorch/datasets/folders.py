@@ -1,7 +1,9 @@
 """Scans labelled by the folders that hold them."""
 
+import re
 from pathlib import Path
 
+from facetorch.datasets.databases import Database
 from facetorch.datasets.names import composed, files_under, stem
 from facetorch.datasets.record import Reader, Record
 from facetorch.errors import FacetorchError
@@ -18,7 +20,26 @@ def read_folders(folder: Path, reader: Reader) -> list[Record]:
         return [lone_scan(path, reader) for path in scans]
     if loose:
         raise FacetorchError(f"{loose[0]}: is in no person's folder; move it into one, or write a manifest.csv")
-    return [Record(str(path), composed(path.relative_to(folder).parts[0]), reader) for path in scans]
+    records = [Record(str(path), composed(path.relative_to(folder).parts[0]), reader) for path in scans]
+    if layout := _database_in(records):
+        raise FacetorchError(
+            f"{folder}: its subfolders look like parts of a database, not people; add dataset={layout}, "
+            "or write a manifest.csv"
+        )
+    return records
+
+
+def _database_in(records: list[Record]) -> str | None:
+    """The database by whose names one subfolder holds several people, as a session of FRGC does."""
+    if any(record.subject.startswith("rap3df_data") for record in records):
+        return "rap3df"
+    for database in Database.__subclasses__():
+        pattern, people = re.compile(database.pattern, re.IGNORECASE), dict[str, str]()
+        for record in records:
+            name = pattern.fullmatch(Path(record.path).name.lower())
+            if name and people.setdefault(record.subject, name["subject"]) != name["subject"]:
+                return database.__name__.lower()
+    return None
 
 
 def lone_scan(path: Path, reader: Reader) -> Record:

@@ -17,10 +17,16 @@ def listed(data):
 
 
 def test_a_folder_a_person_in_natural_order_without_strays(tmp_path):
-    touch(tmp_path, "p10/a.ply", "p2/scan10.PLY", "p2/Scan9.obj", "p2/visit 2/x.abs.gz", "007/a.ply")
+    touch(tmp_path, "p10/a.ply", "p2/scan10.PLY", "p2/Scan9.obj", "p2/visit 2/x.abs.gz", "007/04201d10.abs")
     touch(tmp_path, ".DS_Store", "README.txt", "p2/._scan10.PLY", "p2/Scan9.jpg", "p2/Thumbs.db", "__MACOSX/p2/a.ply")
     (tmp_path / "p2/loop").symlink_to(tmp_path)
-    expected = [("007", "a.ply"), ("p2", "Scan9.obj"), ("p2", "scan10.PLY"), ("p2", "x.abs.gz"), ("p10", "a.ply")]
+    expected = [
+        ("007", "04201d10.abs"),
+        ("p2", "Scan9.obj"),
+        ("p2", "scan10.PLY"),
+        ("p2", "x.abs.gz"),
+        ("p10", "a.ply"),
+    ]
     assert listed(tmp_path) == expected
 
 
@@ -41,6 +47,8 @@ def test_a_table_of_points_is_a_scan_not_a_manifest(tmp_path):
         ([], "gone", "no such file"),
         (["a/notes.txt"], "", "no manifest.csv and no scans"),
         (["a/1.ply", "2.ply"], "", r"2\.ply: is in no person's folder"),
+        (["Fall2003range/04201d10.abs", "Fall2003range/04202d10.abs"], "", "add dataset=frgc"),
+        (["rap3df_data/P0/k1_box_xyz_depth.data"], "", "add dataset=rap3df"),
         (["a.jpg"], "a.jpg", "neither a manifest"),
     ],
 )
