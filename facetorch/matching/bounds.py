@@ -70,8 +70,8 @@ class Shortener:
         return short
 
 
-# (shortener, first [N], second [N], patience) -> sums [N]; NaN for a pair that needs more true distances than that
-Kernel = Callable[[Shortener, Tensor, Tensor, int], Tensor]
+# (shortener, pairs [2, N], patience) -> sums [N]; NaN for a pair that needs more true distances than that
+Kernel = Callable[[Shortener, Tensor, int], Tensor]
 
 
 @full_precision()
@@ -87,11 +87,12 @@ def bounded_sums(kernel: Kernel, costs: Costs, a: Features, b: Features, pairs: 
     entries, depth = a.values.shape[1] * b.values.shape[1], len(centre)
     short = _cheapest(whole, left, right, costs, a, b, pairs.shape[1], best)
     if short is whole:
-        return kernel(whole, *pairs, entries)
-    sums = kernel(short, *pairs, best + int(entries * depth / (costs.refine * depth + costs.visit)))
+        return kernel(whole, pairs, entries)
+    # A pair is given up once its true distances have cost as much as its whole product would.
+    sums = kernel(short, pairs, best + int(entries * depth / (costs.refine * depth + costs.visit)))
     again = sums.isnan().nonzero()[:, 0]
     if len(again):
-        sums[again] = kernel(whole, *pairs[:, again], entries)
+        sums[again] = kernel(whole, pairs[:, again], entries)
     return sums
 
 
@@ -124,8 +125,8 @@ def _cheapest(
     for width in widths:
         short = replace(whole, axes=pad(axes[:, : width - 1], (0, 1)))
         misleading = float(((torch.cdist(short(left), short(right)) < last_pick) & (true > last_pick)).sum())
-        # About half of them are struck before they come up.
-        refining = misleading / true.numel() * entries / 2 * (costs.refine * depth + costs.visit)
+        # Some of them are struck before they come up, but the axes also suit this sample better than other faces.
+        refining = misleading / true.numel() * entries * (costs.refine * depth + costs.visit)
         cost = entries * width + refining + features / pairs * depth * width * costs.project
         if cost < least:
             choice, least = short, cost

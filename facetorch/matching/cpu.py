@@ -18,7 +18,7 @@ STRIP = 10  # faces that stay in the last-level cache while the other side passe
 def pair_sums(a: Features, b: Features, pairs: Tensor, best: int) -> Tensor:
     """The sum of the picked distances between `a[i]` and `b[j]`, for each column (i, j) of `pairs`."""
 
-    def kernel(shortener: Shortener, first: Tensor, second: Tensor, patience: int) -> Tensor:
+    def kernel(shortener: Shortener, pairs: Tensor, patience: int) -> Tensor:
         def side(faces: Features) -> Side:
             words = shortener.rounded(faces.values, torch.int16, 2).view(torch.int32)
             return Side(faces.values.numpy(), words.numpy(), faces.mask.numpy())
@@ -27,7 +27,7 @@ def pair_sums(a: Features, b: Features, pairs: Tensor, best: int) -> Tensor:
         right = left if b is a else side(b)
         (_, height, words), width = left.words.shape, right.words.shape[1]
         slack = SLACK + math.sqrt(2 * words)  # rounding moves each element of both vectors by up to a half
-        indices, sums = (first.numpy(), second.numpy()), np.empty(len(first), np.float32)
+        (first, second), sums = pairs.contiguous().numpy(), np.empty(pairs.shape[1], np.float32)
         threads = torch.get_num_threads()
         # Tasks are short, so that threads end together and Ctrl-C is heard.
         size = min(math.ceil(len(first) / threads / 4), 1 + 10**9 // (height * width * (words + 16)))
@@ -36,7 +36,7 @@ def pair_sums(a: Features, b: Features, pairs: Tensor, best: int) -> Tensor:
         def work() -> None:
             scratch = new_scratch(height, width, words)
             for start in tasks:
-                i, j, out = (array[start : start + size] for array in (*indices, sums))
+                i, j, out = (array[start : start + size] for array in (first, second, sums))
                 match_pairs(left, right, i, j, best, shortener.scale, slack, patience, scratch, out)
 
         # Plain threads, for this call only: numba's own would clash with torch's OpenMP, and with fork.

@@ -6,7 +6,7 @@ until no bound is left below it. So the picks are exactly greedy's on the true f
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -62,12 +62,12 @@ def new_scratch(height: int, width: int, words: int) -> Scratch:
 
 # Nothing below allocates, so it can do without reference counts, which are atomic and shared between threads.
 # Unsigned indices spare numba's test for negative ones.
-_compiled = njit(
-    nogil=True, error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True
-)
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+_INNER: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_compiled: Any = njit(**_OPTIONS, **_INNER)
 
 
-@njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
+@njit(cache=True, **_OPTIONS)
 def match_pairs(
     a: Side,
     b: Side,
@@ -237,7 +237,7 @@ def _row_and_column(entry: int) -> tuple[uint64, uint64]:
 
 
 @_compiled
-def _range_of_pass(rows: int, height: int, s: Scratch) -> tuple[int, int]:
+def _range_of_pass(rows: int, height: int, s: Scratch) -> tuple[int64, int64]:
     """The smallest bound, and one that about `rows` rows reach; both GONE if none is left."""
     low, high = int32(GONE), int32(0)
     for row in range(height):
@@ -252,10 +252,11 @@ def _range_of_pass(rows: int, height: int, s: Scratch) -> tuple[int, int]:
 
 
 @_compiled
-def _gather(low: int, high: int, shift: int, height: int, width: int, s: Scratch) -> int:
-    """Put the free entries with bounds up to `high` in the queue, by bucket, and count them. Free of hard branches."""
+def _gather(low: int, high: int, shift: int, height: int, width: int, s: Scratch) -> int64:
+    """Put the free entries with bounds up to `high` in the queue, by bucket, and count them."""
     if low == GONE:
-        return 0
+        return int64(0)
+    # No branch below depends on a bound, since a CPU could not predict it.
     limit, words = simd.full(int32(high)), uint64(0)
     for top in range(0, height, LANES):
         rows = simd.at_most(simd.load(s.minima, top), limit)
@@ -281,9 +282,9 @@ def _gather(low: int, high: int, shift: int, height: int, width: int, s: Scratch
     for bucket in range(BUCKETS):
         s.starts[bucket + 1] += s.starts[bucket]
     for n in range(count):
-        bucket = uint64(s.found[n] >> 32)
-        s.queue[uint32(s.starts[bucket])] = s.found[n]
-        s.starts[bucket] += 1
+        home = uint64(s.found[n] >> 32)
+        s.queue[uint32(s.starts[home])] = s.found[n]
+        s.starts[home] += 1
     return int64(count)
 
 
@@ -310,8 +311,8 @@ def _push(heap: ndarray, size: int, key: int) -> None:
 
 @_compiled
 def _pop(heap: ndarray, size: int) -> int:
-    """The hole sinks to a leaf, which takes no hard branch, and the last key rises from there."""
-    top, last, place = heap[0], heap[uint64(size - 1)], 0
+    """The hole sinks to a leaf, which needs no unpredictable branch, and the last key rises from there."""
+    top, last, place = heap[0], heap[uint64(size - 1)], int64(0)
     while 2 * place + 2 < size:
         child = 2 * place + 1 + int64(heap[uint64(2 * place + 2)] < heap[uint64(2 * place + 1)])
         heap[uint64(place)] = heap[uint64(child)]

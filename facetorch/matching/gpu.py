@@ -28,14 +28,14 @@ GONE = tl.constexpr(2**31 - 1)
 def pair_sums(a: Features, b: Features, pairs: Tensor, best: int, costs: Costs = COSTS) -> Tensor:
     """The sum of the picked distances between `a[i]` and `b[j]`, for each column (i, j) of `pairs`."""
 
-    def kernel(shortener: Shortener, first: Tensor, second: Tensor, patience: int) -> Tensor:
+    def kernel(shortener: Shortener, pairs: Tensor, patience: int) -> Tensor:
         left = _side(a, shortener)
         right = left if b is a else _side(b, shortener)
         sizes = launch_sizes(a.values.shape[1], b.values.shape[1], a.values.shape[2], left[1].shape[2])
         slack = SLACK + 2 * RADIUS * 2**-11  # float16 rounds both vectors
 
         def launch(part: slice) -> Tensor:
-            i, j = first[part].clone(), second[part].clone()  # aligned, or each offset would compile again
+            i, j = pairs[0, part].clone(), pairs[1, part].clone()  # aligned, or each offset would compile again
             keys = i.new_empty(len(i), sizes["ROWS"] * (sizes["COLUMNS"] + 1), dtype=torch.int32)
             sums = a.values.new_empty(len(i))
             with torch.cuda.device_of(sums):
@@ -43,7 +43,7 @@ def pair_sums(a: Features, b: Features, pairs: Tensor, best: int, costs: Costs =
             return sums
 
         size = min(batch_size(a.device, 4 * sizes["ROWS"] * sizes["COLUMNS"]), MOST_PAIRS)
-        return torch.cat(list(in_batches(launch, len(first), size)))
+        return torch.cat(list(in_batches(launch, pairs.shape[1], size)))
 
     return bounded_sums(kernel, costs, a, b, pairs, best)
 
