@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import psutil
 import torch
@@ -60,8 +60,8 @@ def in_batches(work: Callable[[slice], T], count: int, size: int) -> Iterator[T]
 
 @contextmanager
 def full_precision() -> Iterator[None]:
-    """Keep TF32 out of CUDA's products and convolutions, whatever the caller has set. Also a decorator."""
-    backends = torch.backends.cuda.matmul, torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    """Keep TF32 and bf16 out of float32 products and convolutions, whatever the caller has set. Also a decorator."""
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
     before = [backend.fp32_precision for backend in backends]
     for backend in backends:
         backend.fp32_precision = "ieee"

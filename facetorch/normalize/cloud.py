@@ -9,6 +9,8 @@ from torch import Tensor
 
 from facetorch.face import Batch
 from facetorch.mesh import surface_points
+from facetorch.normalize.sparse import with_triangles
+from facetorch.normalize.units import plausible_units
 from facetorch.scan import Scan
 
 MESH_POINTS = 200_000  # about 1 mm apart on a whole bust
@@ -32,16 +34,26 @@ class Cloud:
 
 def prepare(scan: Scan) -> Cloud:
     """The per-scan work that comes before batching. Reader threads do it while the device is busy."""
-    points, colors = surface_points(scan, MESH_POINTS)
+    low, high = _box(scan.points.numpy())
+    unit_mm = plausible_units(float((high.astype(float) - low).max()), len(scan.points))[0]
+    points, colors = surface_points(with_triangles(scan, unit_mm), MESH_POINTS)
     xyz = points.numpy()
-    sample = np.sort(xyz[:: len(xyz) // SAMPLE_POINTS | 1], axis=0) if len(xyz) else np.zeros((1, 3), np.float32)
-    stray = len(sample) // 200
-    low, high = sample[stray], sample[-1 - stray]
+    if points is not scan.points:
+        low, high = _box(xyz)
     centre = low / 2 + high / 2
     planar = torch.from_numpy(np.subtract(xyz.T, centre[:, None], order="C"))
     if colors is not None:
         colors = torch.from_numpy((colors.numpy() * 255 + 0.5).T.astype(np.uint8, order="C"))
     return Cloud(planar, colors, centre.astype(float), high.astype(float) - low, scan.nose, scan.digest)
+
+
+def _box(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The corners of the box that holds all but stray points."""
+    if not len(points):
+        return np.zeros(3, np.float32), np.zeros(3, np.float32)
+    sample = np.sort(points[:: len(points) // SAMPLE_POINTS | 1], axis=0)
+    stray = len(sample) // 200
+    return sample[stray], sample[-1 - stray]
 
 
 @dataclass(frozen=True, eq=False)

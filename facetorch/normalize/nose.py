@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from facetorch.normalize.filters import blur, over_3x3
+from facetorch.normalize.filters import blur, close, over_3x3
 from facetorch.normalize.fit import Fit, Surface
 from facetorch.normalize.raster import FAR_MM, LAYER_PIXEL_MM, Grid, front_layer
 from facetorch.normalize.rigid import affine, turn
@@ -19,7 +19,7 @@ RING = [(0, 5), (3, 4), (4, 3), (5, 0), (4, -3), (3, -4)]  # half of a circle of
 RING_MM = 5 * LAYER_PIXEL_MM
 FIRST_START_MM = 1.0  # favours each candidate's best start, so that one candidate cannot crowd out the others
 FLAT_COST_MM = 1.8  # for a surface whose relief is unrelated to a face's
-TURN_COST_MM = 0.8  # for a quarter turn: the side of a face is smooth, and fits more things that are not faces
+TURN_COST_MM = 1.25  # for a quarter turn: the side of a face is smooth, and fits more things that are not faces
 # Successive halving: the points of the mean face, and the ICP steps, in each round.
 ROUNDS = ((64, (10.0, 8.0, 6.0)), (256, (8.0, 6.0, 6.0, 5.0, 5.0)))
 
@@ -44,7 +44,7 @@ def find_face(points: Tensor, size: int, effort: Effort, known_nose: Tensor) -> 
     grid = Grid(size, LAYER_PIXEL_MM)
     sums, counts = grid.splat(front_layer(points, size)[1], points[:, 2])
     # Sparse clouds leave single pixels empty.
-    gaps = (counts == 0) & (over_3x3(torch.add, counts.clamp(max=1)) >= 5)
+    gaps = (counts == 0) & close(counts > 0, 1)
     sums, counts = (torch.where(gaps, over_3x3(torch.add, image), image) for image in (sums, counts))
     height, seen = sums / counts.clamp(min=1), counts > 0
     surface = Surface.of(grid, height, seen)
@@ -55,7 +55,8 @@ def find_face(points: Tensor, size: int, effort: Effort, known_nose: Tensor) -> 
     fit = Fit.start(starts.repeat(len(points), tips.shape[1], 1, 1), tips.repeat_interleave(len(starts), 1))
 
     def cost(model: Template, fit: Fit) -> Tensor:
-        return surface.residual_mm(model, fit) + TURN_COST_MM * (2 - fit.rotation[..., 2, 2] - fit.rotation[..., 1, 1])
+        turned = 2 - fit.rotation[..., 2, 2] - fit.rotation[..., 1, 1]
+        return surface.residual_mm(model, fit) + TURN_COST_MM * turned * (1 + turned) / 2
 
     costs = cost(template("face", 32, points.device), fit).unflatten(1, (-1, len(starts)))
     costs = (costs - FIRST_START_MM * (costs == costs.amin(2, keepdim=True))).flatten(1)

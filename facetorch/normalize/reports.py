@@ -3,7 +3,8 @@
 import math
 
 from facetorch.face import Faces, Status
-from facetorch.normalize.views import AXES, UNITS_MM
+from facetorch.normalize.units import UNITS_MM
+from facetorch.normalize.views import AXES
 
 ADVICE = "set normalize.units, normalize.up and normalize.front, or give nose_x, nose_y and nose_z in the manifest"
 REASONS = {

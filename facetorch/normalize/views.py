@@ -14,6 +14,7 @@ from facetorch.normalize.nose import QUICK, THOROUGH, Effort, find_face
 from facetorch.normalize.raster import LAYER_PIXEL_MM
 from facetorch.normalize.rigid import inverse, transform
 from facetorch.normalize.settings import Normalize
+from facetorch.normalize.units import DEPTH_STEPS_MM, UNITS_MM, plausible_units
 
 DIRECTIONS = {sign + name: np.eye(3)[i] * int(f"{sign}1") for i, name in enumerate("xyz") for sign in ("", "-")}
 Y_UP, CAMERA = ("y", "z"), ("-y", "-z")
@@ -23,10 +24,6 @@ AXES = list(
     dict.fromkeys(USUAL_AXES + [(up, front) for up in DIRECTIONS for front in DIRECTIONS if up[-1] != front[-1]])
 )
 ROTATIONS = [np.stack([np.cross(DIRECTIONS[u], DIRECTIONS[f]), DIRECTIONS[u], DIRECTIONS[f]]) for u, f in AXES]
-UNITS_MM = {"mm": 1.0, "m": 1000.0, "cm": 10.0}
-DEPTH_STEPS_MM = (0.25, 0.2)  # of 16-bit depth images, so tried in camera axes only
-EXTENT_MM = (70, 15_000)  # from part of a face to a room
-MAX_SPACING_MM = 13  # were the points spread evenly over that extent
 SEARCH_SIZES = (128, 256, 512, 1024)
 SURE_MM = 3.9  # a residual that ends the search
 HANDICAPS_MM = (0.0, 0.5, 0.8)  # the more views are tried, the better the best of them fits by chance
@@ -63,9 +60,7 @@ class Found:
 def guesses(cloud: Cloud, settings: Normalize) -> list[list[View]]:
     """The views to try, in three rounds: the likeliest, the usual, and the rest."""
     if settings.units == "auto":
-        longest, (least, most) = cloud.extent.max(), EXTENT_MM
-        most = min(most, MAX_SPACING_MM * len(cloud) ** 0.5)
-        units = [unit for unit in (*UNITS_MM.values(), *DEPTH_STEPS_MM) if least <= unit * longest <= most] or [1.0]
+        units = plausible_units(cloud.extent.max(), len(cloud))
     else:
         units = [UNITS_MM[settings.units] if isinstance(settings.units, str) else settings.units]
     axes = [

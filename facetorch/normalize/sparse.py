@@ -1,0 +1,32 @@
+"""Giving a surface to clouds whose points are too far apart to cover an image, such as a coarse mesh's vertices."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from facetorch.scan import Scan
+
+MOST_POINTS = 50_000  # a head with more is not sparse
+VOXEL_MM = 6.0
+LONELY = 0.4  # a cloud is sparse when this share of its voxels hold one point
+NEIGHBOURS = 9
+LONGEST_EDGE_MM = 20.0
+
+
+def with_triangles(scan: Scan, unit_mm: float) -> Scan:
+    """A sparse cloud with overlapping triangles between near neighbours. Any other scan comes back as it is."""
+    if scan.triangles is not None or not NEIGHBOURS < len(scan.points) < MOST_POINTS:
+        return scan
+    points = scan.points.numpy().astype(float) * unit_mm
+    _, counts = np.unique(np.floor(points / VOXEL_MM) @ [1, 2**16, 2**32], return_counts=True)
+    if np.mean(counts == 1) < LONELY:
+        return scan
+    from scipy.spatial import KDTree
+
+    lengths, near = (part[:, 1:] for part in KDTree(points).query(points, NEIGHBOURS + 1))
+    edges = (points[near] - points[:, None]) / lengths[..., None].clip(1e-6)
+    cosine, short = edges @ edges.mT, lengths < LONGEST_EDGE_MM
+    corner, a, b = np.nonzero(np.triu((cosine < 0.87) & (cosine > -0.3) & short[:, None] & short[..., None], 1))
+    triangles = np.stack([corner, near[corner, a], near[corner, b]], 1)
+    return replace(scan, triangles=torch.from_numpy(triangles)) if len(triangles) else scan

@@ -1,0 +1,12 @@
+"""Which units a file may be in, going by its size."""
+
+UNITS_MM = {"mm": 1.0, "m": 1000.0, "cm": 10.0}
+DEPTH_STEPS_MM = (0.25, 0.2)  # of 16-bit depth images, so tried in camera axes only
+EXTENT_MM = (70, 15_000)  # from part of a face to a room
+MAX_SPACING_MM = 13  # were the points spread evenly over that extent
+
+
+def plausible_units(longest_side: float, points: int) -> list[float]:
+    """The mm in one unit, likeliest first."""
+    least, most = EXTENT_MM[0], min(EXTENT_MM[1], MAX_SPACING_MM * points**0.5)
+    return [unit for unit in (*UNITS_MM.values(), *DEPTH_STEPS_MM) if least <= unit * longest_side <= most] or [1.0]
