@@ -4,7 +4,7 @@ Distances are Gaussian, with a share of their variance owed to the people involv
 """
 
 import argparse
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import sqrt
 
 import numpy as np
@@ -12,7 +12,7 @@ import torch
 from scipy.optimize import brentq
 from scipy.special import ndtr, ndtri
 
-from facetorch.evaluation.intervals import Estimate, interval
+from facetorch.evaluation.intervals import Estimate, difference_interval, interval
 from facetorch.evaluation.metrics import measure
 from facetorch.evaluation.scores import Scores
 from facetorch.evaluation.settings import Reporting
@@ -30,6 +30,9 @@ class Population:
     separation: float  # between the genuine and impostor means, in standard deviations
     personal: float = 0.4  # the share of a genuine distance's variance that is the same for all of a person's probes
     failed: float = 0  # the chance that a gallery scan fails, and with it all of its person's probes
+
+    def __str__(self) -> str:
+        return f"{self.people} x {self.probes_each}" + (f", {self.failed:.0%} fail to enrol" if self.failed else "")
 
     def sample(self, rng: np.random.Generator) -> Scores:
         person = np.arange(self.people).repeat(self.probes_each)
@@ -73,20 +76,46 @@ POPULATIONS = (
 )
 
 
-def estimates(population: Population, runs: int, rounds: int, seed: int) -> list[dict[str, Estimate | None]]:
-    rng = np.random.default_rng(seed)
-    settings = (Reporting(rounds=rounds, seed=run, ranks=(), fars=(0.01,)) for run in range(runs))
-    return [measure(population.sample(rng), each).scores["shape"]["all"].estimates for each in settings]
+PAIRS = ((Population(100, 4, 2.5), 3.0), (Population(100, 4, 4.0), 4.5), (Population(100, 4, 5.0), 5.5))
+CORRELATION = 0.8  # between the distances of two methods that are compared
+
+
+def _estimates(scores: Scores, rounds: int, seed: int) -> dict[str, Estimate]:
+    found = measure(scores, Reporting(rounds=rounds, seed=seed, ranks=(), fars=(0.01,))).scores["shape"]["all"]
+    return {name: estimate for name, estimate in found.estimates.items() if estimate}
+
+
+def _share_held(runs: list[dict[str, tuple[float, float] | None]], truth: dict[str, float]) -> dict[str, float]:
+    def holds(bounds: tuple[float, float] | None, rate: float) -> bool:
+        return bounds is not None and bounds[0] <= rate <= bounds[1]
+
+    return {name: sum(holds(run[name], truth[name]) for run in runs) / len(runs) for name in RATES}
 
 
 def coverage(population: Population, runs: int, rounds: int, seed: int = 0) -> dict[str, float]:
-    found, truth = estimates(population, runs, rounds, seed), population.truth()
+    rng = np.random.default_rng(seed)
+    found = (_estimates(population.sample(rng), rounds, run) for run in range(runs))
+    return _share_held([{name: interval(run[name]) for name in RATES} for run in found], population.truth())
 
-    def holds(estimate: Estimate | None, rate: float) -> bool:
-        bounds = estimate and interval(estimate)
-        return bool(bounds and bounds[0] <= rate <= bounds[1])
 
-    return {name: sum(holds(run[name], truth[name]) for run in found) / runs for name in RATES}
+def gain(population: Population, separation: float) -> dict[str, float]:
+    before, after = population.truth(), replace(population, separation=separation).truth()
+    return {name: after[name] - before[name] for name in RATES}
+
+
+def paired_coverage(
+    population: Population, separation: float, runs: int, rounds: int, seed: int = 0
+) -> dict[str, float]:
+    """For the gain of a second method with another `separation`, on the same people."""
+    rng, found = np.random.default_rng(seed), []
+    own = sqrt(1 - CORRELATION**2)
+    novelty = replace(population, separation=(separation - CORRELATION * population.separation) / own)
+    for run in range(runs):
+        first = population.sample(rng)
+        distances = CORRELATION * first.channels["shape"] + own * novelty.sample(rng).channels["shape"]
+        a, b = (_estimates(scores, rounds, run) for scores in (first, replace(first, channels={"shape": distances})))
+        found.append({name: difference_interval(a[name], b[name]) for name in RATES})
+    return _share_held(found, gain(population, separation))
 
 
 def main() -> None:
@@ -95,12 +124,14 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=Reporting().rounds)
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
-    rows = []
-    for population in POPULATIONS:
-        covered, truth = coverage(population, args.runs, args.rounds, args.seed), population.truth()
-        cells = [Cell(percent(covered[name]), aside=f"({percent(truth[name])})") for name in RATES]
-        rows.append([Cell(f"{population.people} x {population.probes_each}"), *cells])
-    note = "Percent of runs whose interval holds the true rate, which is in brackets."
+    sizes = args.runs, args.rounds, args.seed
+    found = [(str(each), coverage(each, *sizes), each.truth()) for each in POPULATIONS]
+    found += [(f"{pair[0]}, paired gain", paired_coverage(*pair, *sizes), gain(*pair)) for pair in PAIRS]
+    rows = [
+        [Cell(title), *(Cell(percent(covered[name]), aside=f"({percent(truth[name])})") for name in RATES)]
+        for title, covered, truth in found
+    ]
+    note = "Percent of runs whose interval holds the true value, which is in brackets."
     print(as_markdown(Table(["People x probes", *map(label, RATES)], rows, 1, notes=[note])))
 
 

@@ -34,14 +34,18 @@ def _shares(weights: Tensor, counts: Tensor) -> Tensor:
     return totals[:, :-1] / totals[:, -1:]
 
 
-def _count(people: Tensor, bins: Tensor, shape: tuple[int, int]) -> Tensor:
-    return torch.bincount(people * shape[1] + bins, minlength=shape[0] * shape[1]).view(shape)
+def _no_counts(weights: Tensor, thresholds: Tensor) -> Tensor:
+    return weights.new_zeros(weights.shape[1], len(thresholds) + 1, dtype=torch.int64)
 
 
-def accepted_rounds(weights: Tensor, values: Tensor, people: Tensor, thresholds: Tensor) -> Tensor:
+def _count(counts: Tensor, people: Tensor, bins: Tensor) -> Tensor:
+    counts.view(-1).scatter_add_(0, people * counts.shape[1] + bins, torch.ones_like(bins))
+    return counts
+
+
+def _accepted_rounds(weights: Tensor, values: Tensor, people: Tensor, thresholds: Tensor) -> Tensor:
     """The share of `values` [N] that are at most each of the rising `thresholds` [T], in each round: [rounds, T]."""
-    shape = weights.shape[1], len(thresholds) + 1
-    return _shares(weights, _count(people, torch.bucketize(values, thresholds), shape))
+    return _shares(weights, _count(_no_counts(weights, thresholds), people, torch.bucketize(values, thresholds)))
 
 
 @full_precision()
@@ -53,7 +57,7 @@ def rank_rounds(weights: Tensor, comparisons: Comparisons, probes: Tensor, ranks
     scaled to the part that different people's probes have in common.
     """
     rank, people = comparisons.rank, comparisons.pairs.probe_people
-    found = accepted_rounds(weights, rank[probes], people[probes], rank.new_tensor(ranks))  # [rounds, ranks]
+    found = _accepted_rounds(weights, rank[probes], people[probes], rank.new_tensor(ranks))  # [rounds, ranks]
     effects = weights.new_zeros(weights.shape[1], len(ranks))
     for column, limit in enumerate(ranks):
         near = probes & (rank == limit + 1)
@@ -68,30 +72,35 @@ def rank_rounds(weights: Tensor, comparisons: Comparisons, probes: Tensor, ranks
 
 def _false_match_rounds(weights: Tensor, trials: Trials, thresholds: Tensor) -> Tensor:
     """FMR in each round, [rounds, T]. A pair has two people: redrawing each side scales the rate by its own factor."""
-    shape = weights.shape[1], len(thresholds) + 1
-    by_row, by_column = (weights.new_zeros(shape, dtype=torch.int64) for _ in range(2))
+    by_row, by_column = _no_counts(weights, thresholds), _no_counts(weights, thresholds)
     size = batch_size(weights.device, 48 * trials.impostor.shape[1])
     for block, row_people in zip(trials.impostor.split(size), trials.row_people.split(size), strict=True):
         rows, columns = (block <= thresholds[-1]).nonzero(as_tuple=True)
         bins = torch.bucketize(block[rows, columns], thresholds)
         beyond = (block > thresholds[-1]) & (block < inf)
-        by_row += _count(row_people[rows], bins, shape)
-        by_row[:, -1].index_add_(0, row_people, beyond.sum(1))
+        _count(by_row, row_people[rows], bins)
+        by_row[:, -1].index_add_(0, row_people, beyond.sum(1, dtype=torch.int32).long())
         if trials.column_people is not None:
-            by_column += _count(trials.column_people[columns], bins, shape)
-            by_column[:, -1].index_add_(0, trials.column_people, beyond.sum(0))
+            _count(by_column, trials.column_people[columns], bins)
+            by_column[:, -1].index_add_(0, trials.column_people, beyond.sum(0, dtype=torch.int32).long())
     rates = _shares(weights, by_row)
     if trials.column_people is None:
         return rates
-    observed = _shares(weights.new_ones(1, shape[0]), by_row)
+    observed = _shares(weights.new_ones(1, len(by_row)), by_row)
     return rates * _shares(weights, by_column) / observed.clamp(min=1e-30)
 
 
-def _thresholds(tradeoff: Tradeoff, points: Sequence[OperatingPoint]) -> Tensor:
-    """Genuine distances, where FNMR steps: all of them near each operating point, and ever fewer away from it."""
+def _thresholds(tradeoff: Tradeoff, points: Sequence[OperatingPoint], people: int) -> Tensor:
+    """Genuine distances, where FNMR steps: all of them near each operating point, and ever fewer away from it.
+
+    The first of `points` is that of equal error.
+    """
     values = tradeoff.genuine.unique()
     if not len(values):
         return values.new_zeros(1)
+    # No round moves an operating point further than this, so most impostors need no bin.
+    reach = 3 * max(max(point.fmr for point in points), points[0].fnmr) + 10 / people
+    values = values[: 1 + int((tradeoff.errors(values)[0] <= reach * tradeoff.impostor_count).sum())]
     centres = torch.searchsorted(values, values.new_tensor([point.threshold for point in points]))
     offsets = spread(len(values), THRESHOLDS_A_SIDE, values.device)
     return values[(centres[:, None] + torch.cat([offsets, -1 - offsets])).clamp(0, len(values) - 1).unique()]
@@ -101,8 +110,9 @@ def tradeoff_rounds(
     weights: Tensor, trials: Trials, tradeoff: Tradeoff, fmrs: Sequence[float]
 ) -> tuple[Tensor, list[Tensor]]:
     """The EER, and FNMR at each of `fmrs`, in each round. Every round sets its own thresholds afresh."""
-    thresholds = _thresholds(tradeoff, [tradeoff.equal_error, *map(tradeoff.at_fmr, fmrs)])
-    fnmr = 1 - accepted_rounds(weights, trials.genuine, trials.genuine_people, thresholds)  # [rounds, T]
+    people = min(len(trials.genuine_people.unique()), len(trials.row_people.unique()))
+    thresholds = _thresholds(tradeoff, [tradeoff.equal_error, *map(tradeoff.at_fmr, fmrs)], people)
+    fnmr = 1 - _accepted_rounds(weights, trials.genuine, trials.genuine_people, thresholds)  # [rounds, T]
     fmr = _false_match_rounds(weights, trials, thresholds)  # [rounds, T]
     empty = (fnmr[:, 0] + fmr[:, 0]).isnan()  # the round drew nobody with such trials
     at_fmrs = [fnmr.masked_fill(fmr > limit, 1).amin(1).masked_fill(empty, nan) for limit in fmrs]

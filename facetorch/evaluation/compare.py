@@ -33,7 +33,9 @@ def compare(
     ]
     notes = [f"{side}: {note}" for side, run in zip("AB", (a, b), strict=True) for note in run.info.get("notes") or []]
     if len({run.info["protocol_hash"] for run in (a, b) if "protocol_hash" in run.info}) > 1:
-        notes.append("The protocol hashes differ: the people and their numbers of pairs agree, but not every scan.")
+        notes.append(
+            "The protocol hashes differ: the people and their counts of pairs agree, but not all paths or labels."
+        )
     return strict_json(
         {
             "differences": differences,

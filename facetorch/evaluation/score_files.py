@@ -114,7 +114,8 @@ def _read_bob(lines: Iterator[tuple[int, list[str]]]) -> Scores:
     probes: dict[tuple[str, str], int] = {}
     gallery: dict[tuple[str, str], int] = {}
     repeats: Counter[tuple[int, str]] = Counter()
-    firsts, rows, columns, values = [], array("q"), array("q"), array("d")
+    firsts: list[list[str]] = []  # each probe's first line
+    rows, columns, values = array("q"), array("q"), array("d")
     for number, cells in lines:
         if len(cells) != len(header):
             raise ValueError(f"line {number} has {len(cells)} cells, and the header has {len(header)}")

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from statistics import NormalDist
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -20,7 +21,7 @@ from facetorch.report.formats import printable
 
 Channels = dict[str, dict[str, Result]]  # channel -> group
 
-STYLE = {
+STYLE: dict[Any, Any] = {
     "font.size": 8,
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "text.usetex": False,
@@ -73,7 +74,7 @@ def _curves(channels: Channels, curve: str) -> tuple[Figure, Axes, list[_Line]]:
         for groups in channels.values()
         for group in ("neutral", "non-neutral")
     )
-    styles = {"neutral": "-", "non-neutral": "--"} if split else {"all": "-"}
+    styles: dict[str, Any] = {"neutral": "-", "non-neutral": "--"} if split else {"all": "-"}
     lines, keys = [], list[tuple[Artist, str]]()
     for number, (channel, groups) in enumerate(channels.items()):
         colour = COLOURS[number % len(COLOURS)]

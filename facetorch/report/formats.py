@@ -75,5 +75,5 @@ def as_latex(table: Table) -> str:
     header, *rows = (" & ".join(line) + r" \\" for line in _lines(table, *styles))
     columns = "l" * table.labels + "r" * (len(table.header) - table.labels)
     lines = [r"% Needs \usepackage{booktabs}.", rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule"]
-    lines += [*rows, r"\bottomrule", r"\end{tabular}"]
+    lines += [*rows, r"\bottomrule", r"\end{tabular}", r"\par\smallskip"]
     return "\n".join([*lines, *(rf"\par{{\footnotesize {note}\par}}" for note in _notes(table, *styles))]) + "\n"

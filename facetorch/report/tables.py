@@ -99,12 +99,18 @@ def remarks(metrics: Metrics) -> list[str]:
     lines = [SYNTHETIC] if metrics.get("synthetic") else []
     lines += metrics.get("notes") or []
     enrol, acquire = metrics["failures"]["enrol"], metrics["failures"]["acquire"]
-    if enrol["failed"] or acquire["failed"]:
+    if failed := enrol["failed"] or acquire["failed"]:
         lines.append(
             f"{enrol['failed']} of {enrol['scans']} gallery scans and {acquire['failed']} of {acquire['scans']} "
             "probes failed. Their genuine pairs count as misses; scans.csv gives the reasons."
         )
-    entry = next(iter(metrics["scores"].values()))["all"]
+    entries = {channel: groups["all"] for channel, groups in metrics["scores"].items()}
+    usual = min(entry["failed_genuine_pairs"] for entry in entries.values()) if failed else 0
+    for channel, entry in entries.items():  # as when some scans have no texture
+        if (unscored := entry["failed_genuine_pairs"]) > usual:
+            lines.append(
+                f"{channel} has no score for {unscored} of {entry['genuine_pairs']} genuine pairs: all misses."
+            )
     if strangers := entry.get("strangers"):
         lines.append(f"Probes with no mate in the gallery: {strangers}. They are the strangers of the open-set rates.")
     return lines

@@ -1,14 +1,11 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
 from scipy.stats import binomtest
 from sklearn.metrics import roc_curve
 
-from experiments.interval_coverage import Population, coverage
+from experiments.interval_coverage import Population, coverage, paired_coverage
 from facetorch.evaluation.bootstrap import draw_people
-from facetorch.evaluation.intervals import difference_interval
 from facetorch.evaluation.metrics import measure
 from facetorch.evaluation.settings import Reporting
 from tests.evaluation.cases import gaussian, rates, scores_of
@@ -26,18 +23,8 @@ def test_intervals_cover_the_true_rates(population):
 
 
 def test_paired_intervals_cover_the_true_difference():
-    rng, population, held = np.random.default_rng(0), Population(60, 3, 2.5), []
-    truth = Population(60, 3, 3.0).truth()
-    for seed in range(200):
-        base, other = population.sample(rng), population.sample(rng)
-        same = torch.tensor(np.array(base.probe_subjects)[:, None] == np.array(base.gallery_subjects))
-        a, noise = base.channels["shape"], other.channels["shape"]
-        b = 0.8 * (a + 2.5 * same) + 0.6 * (noise + 2.5 * same) - 3.0 * same
-        found = measure(replace(base, channels={"a": a, "b": b}), Reporting(rounds=100, seed=seed, fars=(0.01,))).scores
-        for name, before in population.truth().items():
-            low, high = difference_interval(*(found[channel]["all"].estimates[name] for channel in "ab"))
-            held.append(low <= truth[name] - before <= high)
-    assert 0.92 <= np.mean(held) <= 0.98
+    covered = paired_coverage(Population(60, 3, 2.5), 3.0, runs=200, rounds=100)
+    assert 0.92 <= np.mean(list(covered.values())) <= 0.98
 
 
 def test_rounds_follow_a_literal_bootstrap_of_the_same_people():

@@ -45,3 +45,11 @@ def test_the_closing_table_marks_what_needs_care():
     assert "*" not in rows["shape", "all"] and "*" in rows["shape", "neutral"]  # 3,960 and 1,980 impostor pairs
     assert ("fused_paper+", "all") in rows
     assert all(words in text for words in ("synthetic", "Fitted on its test data.", "* Too few", "+ Scores are"))
+
+
+def test_the_closing_table_says_which_channel_lacks_scores():
+    scores = gaussian(people=5, each=2)
+    texture = scores.channels["shape"].clone()
+    texture[:3] = float("nan")
+    text = closing_table(Run(replace(scores, channels={**scores.channels, "texture": texture})).metrics)
+    assert "texture has no score for 3 of 10 genuine pairs" in text and "shape has no" not in text
