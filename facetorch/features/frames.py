@@ -77,12 +77,14 @@ def _thinnest_axis(covariance: Tensor) -> Tensor:
     return normalize(torch.stack([x, y, z + 1e-9], -1), dim=-1)
 
 
-def bases(normal: Tensor, towards: Tensor) -> Tensor:
+def bases(normal: Tensor, towards: Tensor | None) -> Tensor:
     """[B, K, 3, 3] with the rows x, y, z: z is `normal`, and x is `towards` projected on the tangent plane.
 
-    Where that projection vanishes, as at the nose tip itself, x is the projection of the face's +x.
+    Without `towards`, or where its projection vanishes, as at the nose tip, the face's +x stands in for it.
     """
-    y = torch.linalg.cross(normal, towards)
-    upright = torch.linalg.cross(normal, pad(torch.ones_like(normal[..., :1]), (0, 2)))
-    y = normalize(torch.where(y.abs().amax(-1, keepdim=True) > 1e-4, y, upright), dim=-1)
+    y = torch.linalg.cross(normal, pad(torch.ones_like(normal[..., :1]), (0, 2)))
+    if towards is not None:
+        turned = torch.linalg.cross(normal, towards)
+        y = torch.where(turned.abs().amax(-1, keepdim=True) > 1e-4, turned, y)
+    y = normalize(y, dim=-1)
     return torch.stack([torch.linalg.cross(y, normal), y, normal], -2)

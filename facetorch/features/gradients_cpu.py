@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from facetorch.features import gradients
-from facetorch.features.cpu import F, U, kernel, on_cores
+from facetorch.features.cpu import Array, F, U, kernel, on_cores
 from facetorch.features.keypoints import ORIENTATION_BINS, Spots
 
 
@@ -34,7 +34,7 @@ def _each_face(run: Callable, space: Tensor, spots: Spots, spacing: float, lengt
 
 
 @cache
-def _cells() -> np.ndarray:
+def _cells() -> Array:
     """[4, samples]: each cell's weights along a side, as in kornia: a triangle under a Gaussian."""
     samples = gradients.DESCRIPTOR_SAMPLES
     u = np.arange(samples) - (samples - 1) / 2
@@ -43,7 +43,7 @@ def _cells() -> np.ndarray:
 
 
 @kernel
-def _orientations(space, levels, frames, out, weights):
+def _orientations(space: Array, levels: Array, frames: Array, out: Array, weights: Array) -> None:
     side, bins = len(weights) + 2, out.shape[1]
     offsets, place, work = _workspace(side)
     dx, dy, length, direction = work[0], work[1], work[2], work[3]
@@ -70,7 +70,7 @@ def _orientations(space, levels, frames, out, weights):
 
 
 @kernel
-def _descriptors(space, levels, frames, out, cells, clip):
+def _descriptors(space: Array, levels: Array, frames: Array, out: Array, cells: Array, clip: F) -> None:
     side = cells.shape[1]
     size = side * side
     offsets, place, work = _workspace(side)
@@ -120,7 +120,7 @@ def _descriptors(space, levels, frames, out, cells, clip):
 
 
 @kernel
-def _workspace(side):
+def _workspace(side: int) -> tuple[Array, Array, Array]:
     offsets = np.empty((2, side * side), F)
     for i in range(side * side):
         offsets[0, i], offsets[1, i] = i % side - (side - 1) / 2, i // side - (side - 1) / 2
@@ -128,7 +128,7 @@ def _workspace(side):
 
 
 @kernel
-def _window(space, level, frame, offsets, place, work):
+def _window(space: Array, level: Array, frame: Array, offsets: Array, place: Array, work: Array) -> Array:
     """`gradients.windows` for one keypoint, flattened."""
     start, height, width = level[0], level[1], level[2]
     centre_column, centre_row, cos, sin = frame[0], frame[1], frame[2], frame[3]
@@ -149,7 +149,7 @@ def _window(space, level, frame, offsets, place, work):
 
 
 @kernel
-def _differences(window, side, dx, dy):
+def _differences(window: Array, side: int, dx: Array, dy: Array) -> None:
     """Central differences, with the rim repeated."""
     size = side * side
     for i in range(size - 2):
@@ -164,7 +164,7 @@ def _differences(window, side, dx, dy):
 
 
 @kernel
-def _polar(count, dx, dy, turn, length, direction):
+def _polar(count: int, dx: Array, dy: Array, turn: F, length: Array, direction: Array) -> None:
     """Directions run from 0 to `turn`. The arctangent is Abramowitz and Stegun's 4.4.49, which vectorises."""
     for i in range(count):
         x, y = abs(dx[i]), abs(dy[i])
@@ -181,7 +181,7 @@ def _polar(count, dx, dy, turn, length, direction):
 
 
 @kernel
-def _to_unit(values, clip):
+def _to_unit(values: Array, clip: F) -> None:
     total = F(0)
     for value in values:
         total += value * value

@@ -12,7 +12,7 @@ from facetorch.features.frames import look_up
 
 EXACT_LOOKUPS = 8
 LEAST_SLOPE = 0.25  # bounds a secant step where the line grazes the surface
-SETTLED_MM = 0.005  # a step this short measures no slope, and may end the search
+SETTLED_MM = 0.001  # a step this short measures no slope, and may end the search
 
 
 def heights(depth: Tensor, axes: Tensor, nodes: Tensor, lookups: int) -> Tensor:
@@ -49,7 +49,7 @@ def triton_works(device: torch.device, lookups: int) -> bool:
     try:
         from facetorch.features.heights_gpu import heights_gpu
 
-        if torch.allclose(heights_gpu(*case), expected, rtol=0, atol=SETTLED_MM):
+        if torch.allclose(heights_gpu(*case), expected, rtol=0, atol=0.005):
             return True
         fault = "failed its check"
     except torch.OutOfMemoryError:

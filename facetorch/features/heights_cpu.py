@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from facetorch.features.cpu import F, U, kernel, on_cores
+from facetorch.features.cpu import Array, F, U, kernel, on_cores
 from facetorch.features.heights import LEAST_SLOPE, SETTLED_MM
 
 
@@ -16,7 +16,7 @@ def heights_cpu(depth: Tensor, axes: Tensor, nodes: Tensor, lookups: int) -> Ten
 
 
 @kernel
-def _face(image, axes, nodes, lookups, least_slope, settled, out):
+def _face(image: Array, axes: Array, nodes: Array, lookups: int, least_slope: F, settled: F, out: Array) -> None:
     rows, columns = image.shape
     size = nodes.shape[1]
     # Each pixel with its right neighbour as one 64-bit word, which halves the loads that cannot be vectorised.
@@ -53,7 +53,18 @@ def _face(image, axes, nodes, lookups, least_slope, settled, out):
 
 
 @kernel
-def _locate(count, plane, u, v, height, rows, columns, place, across, down):
+def _locate(
+    count: int,
+    plane: Array,
+    u: Array,
+    v: Array,
+    height: Array,
+    rows: int,
+    columns: int,
+    place: Array,
+    across: Array,
+    down: Array,
+) -> None:
     xc, yc, nc, oc = plane[0, 0], plane[1, 0], plane[2, 0], plane[3, 0]
     xr, yr, nr, orow = plane[0, 1], plane[1, 1], plane[2, 1], plane[3, 1]
     for i in range(count):
@@ -65,7 +76,18 @@ def _locate(count, plane, u, v, height, rows, columns, place, across, down):
 
 
 @kernel
-def _gaps(count, plane, u, v, height, above, below, across, down, gap):
+def _gaps(
+    count: int,
+    plane: Array,
+    u: Array,
+    v: Array,
+    height: Array,
+    above: Array,
+    below: Array,
+    across: Array,
+    down: Array,
+    gap: Array,
+) -> None:
     xz, yz, nz, oz = plane[0, 2], plane[1, 2], plane[2, 2], plane[3, 2]
     for i in range(count):
         top = above[2 * i] + across[i] * (above[2 * i + 1] - above[2 * i])
@@ -74,7 +96,7 @@ def _gaps(count, plane, u, v, height, above, below, across, down, gap):
 
 
 @kernel
-def _slopes(count, gap, step, before, slope, least_slope, settled):
+def _slopes(count: int, gap: Array, step: Array, before: Array, slope: Array, least_slope: F, settled: F) -> None:
     for i in range(count):
         secant, old = max((before[i] - gap[i]) / step[i], least_slope), slope[i]
         slope[i] = secant if abs(step[i]) > settled else old
@@ -82,7 +104,9 @@ def _slopes(count, gap, step, before, slope, least_slope, settled):
 
 
 @kernel
-def _advance(count, gap, slope, limit, height, step, low, high):
+def _advance(
+    count: int, gap: Array, slope: Array, limit: Array, height: Array, step: Array, low: Array, high: Array
+) -> None:
     for i in range(count):
         now, floor, ceiling = height[i], low[i], high[i]
         floor, ceiling = now if gap[i] > 0 else floor, ceiling if gap[i] > 0 else now
@@ -93,7 +117,17 @@ def _advance(count, gap, slope, limit, height, step, low, high):
 
 
 @kernel
-def _retire(count, state, height, step, settled, node, kept, scratch, result):
+def _retire(
+    count: int,
+    state: Array,
+    height: Array,
+    step: Array,
+    settled: F,
+    node: Array,
+    kept: Array,
+    scratch: Array,
+    result: Array,
+) -> int:
     """Writes every height out, and moves the nodes that still move to the front."""
     left = U(0)
     for i in range(count):
@@ -103,4 +137,4 @@ def _retire(count, state, height, step, settled, node, kept, scratch, result):
     for field in range(len(state)):
         for i in range(left):
             state[field, i] = state[field, kept[i]]
-    return np.int64(left)
+    return int(left)

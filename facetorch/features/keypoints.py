@@ -32,6 +32,11 @@ class Spots(Batch):
     angle: Tensor  # radians, from the columns' direction towards the rows'
     mask: Tensor  # bool
 
+    @property
+    def pixels(self) -> Tensor:
+        """[B, K, 2] as (column, row) of the image."""
+        return torch.stack([self.column, self.row], -1) * self.step[..., None]
+
     def take(self, slots: Tensor) -> Self:
         return self.map(lambda value: value.gather(1, slots))
 
@@ -129,13 +134,9 @@ def _fit_quadratic(d: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
 
 def first(spots: Spots, count: int) -> Spots:
     """The first `count` filled slots, in order, and then empty ones that point at the first pixel."""
-    spots = spots.take(_filled_first(spots.mask, count))
+    spots = spots.take((~spots.mask).to(torch.uint8).argsort(dim=1, stable=True)[:, :count])
     spots = spots.map(lambda value: torch.where(spots.mask, value, torch.zeros_like(value)))
     return replace(spots, height=spots.height.clamp(min=2), width=spots.width.clamp(min=2))
-
-
-def _filled_first(mask: Tensor, count: int) -> Tensor:
-    return (~mask).to(torch.uint8).argsort(dim=1, stable=True)[:, :count]
 
 
 def orient(spots: Spots, histograms: Tensor) -> Spots:

@@ -75,7 +75,7 @@ def patch_frames(faces: Faces, points: Points, settings: Patches) -> Tensor:
     if settings.frame == "nose":
         towards = -centre
     elif settings.frame == "upright":
-        towards = pad(torch.ones_like(centre[..., :1]), (0, 2))
+        towards = None
     elif isinstance(points, Keypoints):
         towards = pad(torch.stack([points.angle.cos(), points.angle.sin()], -1), (0, 1))
     else:

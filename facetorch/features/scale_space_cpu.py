@@ -7,7 +7,7 @@ import torch
 from numba import njit
 from torch import Tensor
 
-from facetorch.features.cpu import U, kernel, on_cores
+from facetorch.features.cpu import Array, F, U, kernel, on_cores
 from facetorch.features.scale_space import BORDER, Octave, blur_matrices
 
 
@@ -31,22 +31,22 @@ def blur(images: Tensor, layout: tuple[Octave, ...]) -> Tensor:
     return space
 
 
-def _levels(row: np.ndarray, octave: Octave) -> np.ndarray:
+def _levels(row: Array, octave: Octave) -> Array:
     return row[octave.start : octave.stop].reshape(-1, octave.height, octave.width)
 
 
 @cache
-def _bands(size: int, count: int, step: float, sigmas: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
+def _bands(size: int, count: int, step: float, sigmas: tuple[float, ...]) -> tuple[Array, Array]:
     """`blur_matrices`, 4 rows a group: spans [levels, groups, 2] that hold weight, and [levels, groups, size, 4]."""
     matrices = blur_matrices(size, count, step, sigmas, torch.device("cpu")).numpy()
     groups = np.pad(matrices, ((0, 0), (0, -count % 4), (0, 3))).reshape(len(sigmas), -1, 4, size + 3)
-    used = groups.any(2)
+    used = groups.max(2) > 0
     first = used.argmax(2)
     return np.stack([first, size + 3 - used[..., ::-1].argmax(2)], 2), np.ascontiguousarray(groups.swapaxes(2, 3))
 
 
 @kernel
-def _octave(image, across_spans, across, down_spans, down, out):
+def _octave(image: Array, across_spans: Array, across: Array, down_spans: Array, down: Array, out: Array) -> None:
     """Both passes add up whole rows, which vectorises; the image is transposed before each."""
     levels, height, width = out.shape
     turned, half = _rows(image.shape[1] + 3, len(image)), _rows(len(image) + 3, width)
@@ -68,7 +68,7 @@ def _octave(image, across_spans, across, down_spans, down, out):
 
 
 @kernel
-def _rows(count, length):
+def _rows(count: int, length: int) -> Array:
     """Zeros, [count, at least length], with every row on a cache line's boundary."""
     stride = (length + 7) // 8 * 8
     memory = np.zeros(count * stride + 8)
@@ -77,7 +77,7 @@ def _rows(count, length):
 
 
 @kernel
-def _product(weights, span, rows, out):
+def _product(weights: Array, span: Array, rows: Array, out: Array) -> None:
     """`out` = `weights`.T @ `rows` over `span`, in blocks of 4 x 4 that stay in registers."""
     out[:] = 0
     for k in range(span[0], span[1], 4):
@@ -112,7 +112,7 @@ def extrema(space: Tensor, layout: tuple[Octave, ...], mask: Tensor, least: floa
 
 
 @kernel
-def _extrema(levels, mask, start, step, border, least):
+def _extrema(levels: Array, mask: Array, start: int, step: float, border: int, least: F) -> Array:
     """A vectorised pass marks the extrema along rows and columns; only those meet all 26 neighbours."""
     count, height, width = levels.shape
     keys = np.empty(levels.size // 4 + 8, np.int64)  # no two strict maxima touch, nor two minima
@@ -141,7 +141,7 @@ def _extrema(levels, mask, start, step, border, least):
 
 
 @njit(inline="always")
-def _is_extremum(levels, s, y, x):
+def _is_extremum(levels: Array, s: int, y: int, x: int) -> bool:
     centre = levels[s + 1, y, x] - levels[s, y, x]
     smaller = larger = 0
     for level in range(s - 1, s + 2):

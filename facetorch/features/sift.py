@@ -65,9 +65,8 @@ def find_keypoints(faces: Faces, settings: Sift) -> Keypoints:
 
     def find(rows: slice) -> Keypoints:
         _, spots = _detect(faces[rows], settings)
-        pixels = torch.stack([spots.column, spots.row], -1) * spots.step[..., None]
         sigma_mm = spots.sigma * spots.step * faces.pixel_mm[rows, None]
-        xy_mm = to_mm(faces[rows], pixels) * spots.mask[..., None]
+        xy_mm = to_mm(faces[rows], spots.pixels) * spots.mask[..., None]
         return Keypoints(xy_mm, spots.mask, sigma_mm * spots.mask, -spots.angle)
 
     return by_parts(find, faces, _bytes_each(faces, _layout(faces, settings), settings.count))
@@ -122,8 +121,7 @@ def _detect(faces: Faces, settings: Sift) -> tuple[Tensor, Spots]:
     slots = CANDIDATES * max(settings.count, Sift.model_fields["count"].default)
     keys = run.extrema(space, layout, mask, 0.5 * settings.contrast / LAYERS, slots)
     spots = keypoints.refine(space, layout, keys, settings.contrast, settings.edge_ratio)
-    pixels = torch.stack([spots.column, spots.row], -1) * spots.step[..., None]
-    spots = replace(spots, mask=spots.mask & on_face(faces, to_mm(faces, pixels.nan_to_num(-1, -1, -1))))
+    spots = replace(spots, mask=spots.mask & on_face(faces, to_mm(faces, spots.pixels.nan_to_num(-1, -1, -1))))
     spots = keypoints.first(spots, settings.count)
     return space, keypoints.orient(spots, run.orientations(space, spots))
 
