@@ -14,7 +14,7 @@ from facetorch.io.companions import Companions, find, image_beside
 from facetorch.io.images import grid_colors, opened
 from facetorch.io.limits import MAX_BYTES, MAX_POINTS, check_length, check_limit
 from facetorch.io.polygons import stack_columns
-from facetorch.io.xyz import scan_from_rows
+from facetorch.io.xyz import MOST_COLUMNS, scan_from_rows
 from facetorch.scan import Scan
 from facetorch.settings import Settings
 
@@ -24,7 +24,6 @@ _NOT_DEPTH = re.compile(
     r"(?<![a-z])(ir|infrared|confidence|mask|landmarks?|colou?r|rgb|portrait|texture)[\W\d_]*$", re.I
 )
 _CAMERA_FILES = ("intrinsics.json", "intrinsic.json", "camera_intrinsic.json", "camera_intrinsics.json", "camera.json")
-_MOST_COLUMNS = 10  # an array that is wider is an image
 
 
 class DepthSettings(Settings):
@@ -79,13 +78,13 @@ def read(path: Path, found: Companions, settings: DepthSettings) -> Scan:
     values = _read_array(path) if path.suffix.lower() == ".npy" else _read_image(path)
     kind = _array_kind(values.shape, values.dtype) if path.suffix.lower() == ".npy" else "depth"
     if kind == "points":
-        return scan_from_rows(values if values.shape[1] <= _MOST_COLUMNS else values.T)
+        return scan_from_rows(values if values.shape[1] <= MOST_COLUMNS else values.T)
     rows, columns = values.shape[:2]
     if kind == "grid":
         return Scan.from_arrays(values, grid_colors(found.texture, rows, columns, np.arange(rows * columns)))
 
     values = values.reshape(-1)
-    holes = (values == 0) | (values == 65535 if values.dtype.kind == "u" else ~np.isfinite(values))
+    holes = (values == 0) | (values == 65535 if values.dtype.kind in "iu" else ~np.isfinite(values))
     pixels = np.flatnonzero(~holes if settings.pixel_mm else ~holes & (values > 0))
     depths = values.take(pixels).astype(np.float32)
     if settings.pixel_mm:
@@ -129,9 +128,9 @@ def _read_image(path: Path) -> np.ndarray:
 def _array_kind(shape: tuple[int, ...], dtype: np.dtype) -> str | None:
     if dtype.kind not in "fiu" or min(shape, default=0) < 1:
         return None
-    if len(shape) == 2 and 3 <= min(shape) <= _MOST_COLUMNS:
+    if len(shape) == 2 and 3 <= min(shape) <= MOST_COLUMNS:
         return "points"
-    if shape[2:] in ((), (1,)) and len(shape) > 1 and min(shape[:2]) > _MOST_COLUMNS:
+    if shape[2:] in ((), (1,)) and len(shape) > 1 and min(shape[:2]) > MOST_COLUMNS:
         return "depth"
     return "grid" if shape[2:] == (3,) and dtype.kind == "f" else None
 

@@ -13,6 +13,7 @@ from facetorch.errors import ScanError
 from facetorch.io.companions import Companions, find_named
 from facetorch.io.images import read_texture
 from facetorch.io.limits import MAX_BYTES, MAX_PIXELS, MAX_POINTS, MAX_TRIANGLES, check_length, check_limit, read_bytes
+from facetorch.io.polygons import could_grow
 from facetorch.scan import Scan
 
 SUFFIXES = (".stl", ".off", ".glb", ".gltf", ".dae", ".3mf")
@@ -93,7 +94,11 @@ def _without_cut_face(data: bytes) -> bytes:
     """An OFF file that may end inside its last face's last index, with that face given no area."""
     body, _, line = data.rpartition(b"\n")
     words = line.split()
-    return body + b"\n3 0 0 0\n" if words[0].isdigit() and all(map(bytes.isdigit, words)) else body
+    if not words[0].isdigit():
+        return body
+    counts = re.search(rb"OFF\s+(?:#.*\s+)*(\d{1,12})", data[:4096])
+    whole = len(words) > int(words[0]) + 1 or (counts and not could_grow(int(words[-1]), int(counts[1])))
+    return data if whole else body + b"\n3 0 0 0\n"
 
 
 def _linked_names(path: Path) -> list[str]:

@@ -1,6 +1,7 @@
 """The v, vt, f and usemtl lines of an OBJ file, parsed in one compiled pass."""
 
 import os
+import re
 from dataclasses import dataclass
 
 import numba
@@ -8,6 +9,7 @@ import numpy as np
 
 from facetorch.errors import ScanError
 from facetorch.io.limits import MAX_NODES, MAX_POINTS, MAX_TRIANGLES
+from facetorch.io.polygons import could_grow
 from facetorch.io.text import (
     CR,
     DOT,
@@ -61,8 +63,8 @@ def parse(data: bytes) -> Lines:
     if last == ord("v") and may_be_cut(data):
         points[point_count - 1] = np.nan
         color_count += color_count == point_count - 1 > 0  # the cut may have taken this point's colour
-    elif last == ord("f") and data[-1:].strip():
-        face_count -= 1
+    elif last == ord("f") and (ending := re.search(rb"\s(-?\d{1,9})\Z", data[-16:])):
+        face_count -= could_grow(int(ending[1]), point_count)
     return Lines(
         points[:point_count],
         colors[:point_count] if color_count == point_count else None,

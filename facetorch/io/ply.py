@@ -11,7 +11,7 @@ from facetorch.errors import ScanError
 from facetorch.io.companions import Companions, named_textures
 from facetorch.io.images import texture_map
 from facetorch.io.limits import HEAD_BYTES, MAX_POINTS, MAX_TRIANGLES, check_length, check_limit, read_bytes, read_head
-from facetorch.io.polygons import fans, look_up, ranges, stack_columns
+from facetorch.io.polygons import could_grow, fans, look_up, ranges, stack_columns
 from facetorch.scan import Scan
 
 _TYPES = {
@@ -140,7 +140,9 @@ def _text_tables(data: bytes, header: Header) -> dict[str, Table]:
         if name in ("x", "y", "z"):
             table.values[name][-1:] = np.nan
         elif name in ("vertex_indices", "vertex_index") and name in table.sizes and table.sizes[name][-1] > 1:
-            table.values[name][-1] = table.values[name][-2]  # the last triangle now has no area
+            indices = table.values[name]
+            if could_grow(indices[-1], sum(element.count for element in elements if element.name == "vertex")):
+                indices[-1] = indices[-2]  # the last triangle now has no area
     return tables
 
 

@@ -28,6 +28,11 @@ def look_up(table: np.ndarray, indices: np.ndarray, what: str) -> np.ndarray:
     return table.take(indices.astype(np.int64, copy=False), 0)
 
 
+def could_grow(index: float, largest: int) -> bool:
+    """Whether an index that ends its file may be the first digits of another. Its face must then be left out."""
+    return 0 < 10 * abs(index) <= largest
+
+
 def stack_columns(columns: list[np.ndarray]) -> np.ndarray:
     """[N, C] in native byte order. This is several times faster than copying rows of three."""
     return np.stack(columns, 1, dtype=np.result_type(*columns).newbyteorder("="))

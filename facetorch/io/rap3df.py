@@ -23,7 +23,7 @@ def is_scan(path: Path) -> bool:
 
 def companions(path: Path) -> Companions:
     names = [name.expand(bmp) for pattern, bmp in _TEXTURES.items() if (name := re.fullmatch(pattern, path.name, re.I))]
-    return Companions((find(path.parent, [*names, f"{path.stem}.bmp"][:1]),))
+    return Companions((find(path.parent, names or [f"{path.stem}.bmp"]),))
 
 
 def read(path: Path, found: Companions) -> Scan:

@@ -8,8 +8,6 @@ import numpy as np
 from facetorch.errors import ScanError
 
 TAB, LF, CR, SPACE, QUOTE, HASH, PLUS, COMMA, MINUS, DOT, SLASH, ZERO = b'\t\n\r "#+,-./0'
-_END_OF_FILE = 26  # Ctrl-Z, from old Windows programs
-_DONE, _NO_NUMBER, _RAGGED, _NO_ROOM = range(4)
 _POWERS = np.array([float(10**exponent) for exponent in range(309)])
 _NOT_FINITE = np.frombuffer(b"naninf", np.uint8)
 _LAST_DECIMALS = re.compile(rb"[.,](\d+(?:[eE][-+]\d+)?)[ \t]*(?:[\r\n]|\Z)")
@@ -159,56 +157,3 @@ def _fill(text: np.ndarray, words: np.ndarray, position: int, values: np.ndarray
                 values[np.uint64(count + repeat)] = value
             count, position = count + repeats, position + repeats * period
     return count, position
-
-
-def table(data: bytes, start: int, columns: int, separator: str, decimal: str, most: int) -> np.ndarray:
-    """Rows [N, columns] float32. Empty cells are NaN; blank rows and comments are skipped."""
-    rows = np.empty((min(most, (len(data) - start) // columns + 1), columns), np.float32)
-    count, end, problem = _fill_rows(np.frombuffer(data, np.uint8), start, ord(separator), ord(decimal), rows)
-    if problem == _NO_ROOM:
-        raise ScanError(f"it has more than the limit of {most:,} points")
-    if problem == _NO_NUMBER:
-        raise unexpected(data, end, "a number")
-    if problem == _RAGGED:
-        cause = "it is truncated: " if end >= len(data) else ""
-        raise ScanError(f"{cause}line {line_number(data, end)} does not have the {columns} columns of the first")
-    return rows[:count]
-
-
-@numba.njit(cache=True, nogil=True)
-def _fill_rows(text: np.ndarray, position: int, separator: int, point: int, rows: np.ndarray) -> tuple[int, int, int]:
-    """Returns how many rows were read, where reading stopped, and why."""
-    count, columns, row = 0, rows.shape[1], np.empty(rows.shape[1], np.float32)
-    while position < len(text):
-        column, filled, in_cell = 0, 0, False  # `in_cell`: this cell already has its number
-        row[:] = np.nan
-        while True:
-            byte = byte_at(text, position)
-            if byte in (LF, CR):
-                break
-            if byte == separator or (byte == TAB and separator == SPACE):
-                column += in_cell or separator != SPACE
-                position, in_cell = position + 1, False
-            elif byte in (SPACE, TAB, QUOTE, _END_OF_FILE):
-                position += 1
-            elif byte == HASH and column == 0:
-                position = line_end(text, position)
-            else:
-                quoted = position > 0 and byte_at(text, position - 1) == QUOTE
-                value, end = number_at(text, position, point if quoted or point != separator else DOT)
-                if end == position or in_cell:
-                    return count, position, _NO_NUMBER
-                if column >= columns:
-                    return count, position, _RAGGED
-                row[column] = value
-                position, filled, in_cell = end, filled + 1, True
-        if filled:
-            if column + (in_cell or separator != SPACE) < columns:
-                return count, position, _RAGGED
-            if count == len(rows):
-                return count, position, _NO_ROOM
-            for column in range(columns):
-                rows[count, column] = row[column]
-            count += 1
-        position += 1
-    return count, position, _DONE

@@ -101,7 +101,7 @@ def _shapes(root: "Node") -> list[tuple["Node", State]]:
                 yield node, own
         else:
             # VRML 1.0 nodes apply to what follows them in their Separator; in 2.0 they apply to what they contain.
-            if node.kind == "Separator" or node.kind == "Shape" or (node.children and node.kind == "Transform"):
+            if node.kind in ("Separator", "Shape") or (node.children and node.kind == "Transform"):
                 state, moves = dict(state), list(moves)
             moves += _move(node)
             children = node.children[:1] if node.kind == "LOD" else node.children

@@ -13,33 +13,33 @@ from facetorch.io.companions import Companions
 from facetorch.io.limits import HEAD_BYTES, MAX_POINTS, check_length, check_limit, read_bytes, read_head
 from facetorch.scan import Scan
 
-_NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?|nan|inf)", re.I)
-_NAME = re.compile(r"[#/%\s]*(?:(?:points?|pos|position|coord)[._ ]?)?([a-z]+)(?:[ _]?[(\[]?(?:mm|cm|m)[)\]]?)?")
+_NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:\.\d*|,\d+)?|[.,]\d+)(?:e[-+]?\d+)?|nan|inf)", re.I | re.A)
+_NAME = re.compile(r"[#/%\s]*(?:(?:points?|pos|position|coord)[._ ]?)?([a-z]+?)(?:[ _]+(?:mm|cm|m)|\s*[(\[]\w+[)\]])?")
 _COLOR_NAMES = ("r", "g", "b"), ("red", "green", "blue"), ("rf", "gf", "bf")
 _LEAST_ROWS = 200  # a shorter table found in a folder lists landmarks or results, not a surface
-_MOST_COLUMNS = 64
+MOST_COLUMNS = 10  # without names; anything wider is an image
 
 
 @dataclass(frozen=True)
 class Layout:
     start: int  # of the first row of numbers
     separator: str  # a space stands for any run of blanks
-    decimal: str
     columns: int
+    wanted: list[int]  # the columns to read
     names: list[str]  # empty without a header that names x, y and z
-    promised: int  # rows, as a PTS file states them
+    promised: int = 0  # rows, as a PTS file states them
 
 
 def is_scan(path: Path) -> bool:
     if path.suffix.lower() not in (".csv", ".tsv", ".txt", ".asc", ".pts"):
         return True
-    head = _utf8(read_head(path))
+    head = read_head(path)
     try:
-        layout = _layout(head)
+        layout = _layout(_utf8(head))
     except ScanError:
         return False
-    long_enough = len(head) >= HEAD_BYTES // 2 or len(head[layout.start :].splitlines()) >= _LEAST_ROWS
-    return long_enough and (bool(layout.names) or layout.columns <= 10)
+    long_enough = len(head) == HEAD_BYTES or len(_utf8(head).splitlines()) >= _LEAST_ROWS
+    return long_enough and not {"path", "subject"} & set(layout.names)
 
 
 def companions(path: Path) -> Companions:
@@ -47,28 +47,33 @@ def companions(path: Path) -> Companions:
 
 
 def read(path: Path, found: Companions) -> Scan:
-    from facetorch.io.text import may_be_cut, table
+    from facetorch.io.cells import table
+    from facetorch.io.text import may_be_cut
 
     data = _utf8(read_bytes(path))
     layout = _layout(data[:HEAD_BYTES])
-    if layout.columns > (_MOST_COLUMNS if layout.names else 10):
-        raise ScanError(f"it has {layout.columns} columns, and no header that names x, y and z")
-    rows = table(data, layout.start, layout.columns, layout.separator, layout.decimal, MAX_POINTS)
+    sample = data[layout.start : layout.start + 2000]
+    comma_in_number = re.search(rb'"-?\d+,\d+"' if layout.separator == "," else rb"\d,\d", sample)
+    decimal = "," if comma_in_number and not re.search(rb"\d\.\d", sample) else "."
+    rows = table(data, layout.start, layout.columns, layout.wanted, layout.separator, decimal)
     check_length(len(rows), layout.promised, "points")
-    names = layout.names or ["x", "y", "z"]
-    if "".join(names[layout.columns - 1 :]) in ("x", "y", "z") and may_be_cut(data):
+    if not layout.names:
+        rows = _without_row_numbers(rows)
+    if (layout.columns - 1 in layout.wanted[:3] or (not layout.names and rows.shape[1] == 3)) and may_be_cut(data):
         rows = rows[:-1]
     if not layout.names:
         return scan_from_rows(rows)
-    colors = next((rows[:, [names.index(n) for n in rgb]] for rgb in _COLOR_NAMES if set(rgb) <= set(names)), None)
-    return Scan.from_arrays(rows[:, [names.index(axis) for axis in "xyz"]], colors)
+    return Scan.from_arrays(rows[:, :3], rows[:, 3:] if rows.shape[1] > 3 else None)
+
+
+def _without_row_numbers(rows: np.ndarray) -> np.ndarray:
+    numbered = rows.shape[1] > 3 and len(rows) > 3 and rows[0, 0] in (0, 1) and (np.diff(rows[:, 0]) == 1).all()
+    return rows[:, 1:] if numbered else rows
 
 
 def scan_from_rows(rows: np.ndarray) -> Scan:
     """From unnamed columns: x, y, z, then perhaps an intensity, normals and colours."""
     check_limit(len(rows), MAX_POINTS, "points")
-    if rows.shape[1] > 3 and len(rows) > 3 and rows[0, 0] in (0, 1) and (np.diff(rows[:, 0]) == 1).all():
-        rows = rows[:, 1:]  # row numbers
     sample = rows[:: len(rows) // 1000 + 1]
     sample = sample[np.isfinite(sample).all(1)].astype(np.float64)
     starts = {6: (3,), 7: (4, 3), 9: (3, 6), 10: (3, 6, 4, 7)}.get(rows.shape[1], ())
@@ -99,39 +104,39 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _layout(head: bytes) -> Layout:
-    """Finds the first row of three or more numbers. What lies above it is a title, a count or a header."""
-    start, above = 0, list[str]()
-    for raw in head.splitlines(keepends=True)[:1000]:
+    """From the first line that is a header or a row of numbers. What lies above that is a title or a count."""
+    lines = head.splitlines(keepends=True)[:1000]
+    start = promised = 0
+    for number, raw in enumerate(lines):
         line = raw.decode(errors="replace").rstrip("\r\n")
-        for separator in ";\t ,":
+        following = (later for later in lines[number + 1 :] if re.search(rb"\d", later))
+        if layout := _header(line, next(following, b"").decode(errors="replace").rstrip("\r\n"), start + len(raw)):
+            return layout
+        for separator in "; ,":
             cells = _cells(line, separator)
-            filled = [cell for cell in cells if cell]
-            if len(filled) < 3 or not all(map(_NUMBER.fullmatch, filled)):
-                continue
-            decimal = "," if separator != "," and _has_decimal_commas(head[start:]) else "."
-            if separator == "," and any("," in cell for cell in cells):
-                decimal = ","  # in quotes
-            names = _names(above[-1], separator) if above else []
-            if not names and any(cell == "" for cell in cells[cells.index(filled[0]) :]):
-                break  # a point with a hole cannot tell how many columns there are
-            names = names or ([] if cells[0] else [""] * cells.index(filled[0]) + ["x", "y", "z"])
-            count = re.fullmatch(r"\s*([0-9]{1,12})\s*", above[0]) if len(above) == 1 else None
-            return Layout(start, separator, decimal, len(names) or len(cells), names, int(count[1]) if count else 0)
-        if (
-            line.strip(' \t,;"') and not re.fullmatch(r'[\s,;"]*((nan|na|[-+.\de]+)[\s,;"]+){0,2}', line + " ", re.I)
-        ) or (not above and line.strip().isdigit()):
-            above.append(line)
+            wanted = [column for column, cell in enumerate(cells) if cell]
+            if len(wanted) >= 3 and all(map(_NUMBER.fullmatch, cells[wanted[0] :])):
+                if len(wanted) > MOST_COLUMNS:
+                    raise ScanError(f"it has {len(wanted)} columns, and no header that names x, y and z")
+                if separator != " " and cells[wanted[0] :] == list(map(str, range(len(wanted)))):
+                    start += len(raw)  # the header that pandas gives to unnamed columns
+                return Layout(start, separator, len(cells), wanted, [], promised)
+        promised = int(line) if number == 0 and re.fullmatch(r"\s*[0-9]{1,12}\s*", line) else 0
         start += len(raw)
-    raise ScanError("it has no row of three or more numbers, such as x y z")
+    raise ScanError("it has neither a header that names x, y and z nor a row of three or more numbers")
 
 
-def _has_decimal_commas(rows: bytes) -> bool:
-    return b"." not in rows[:2000] and re.search(rb"\d,\d", rows[:2000]) is not None
-
-
-def _names(line: str, separator: str) -> list[str]:
-    if separator == " ":
-        line = re.sub(r"^[#/%\s]+|\s*[(\[]\w+[)\]]", "", line).replace(",", " ")
-    matches = [_NAME.fullmatch(cell.lower()) for cell in _cells(line, separator)]
-    names = [match[1] if match else "" for match in matches]
-    return names if {"x", "y", "z"} <= set(names) else []
+def _header(line: str, first_row: str, start: int) -> Layout | None:
+    """The layout that `line` gives, if it names x, y and z. A comment may be separated otherwise than the rows."""
+    for separator in ";\t, ":
+        text = re.sub(r"^[#/%\s]+|\s*[(\[]\w+[)\]]", "", line) if separator == " " else line
+        text = re.sub(r"(?i)points:([012])", lambda axis: "xyz"[int(axis[1])], text)  # ParaView
+        names = [name[1] if (name := _NAME.fullmatch(cell)) else "" for cell in _cells(text.lower(), separator)]
+        if not {"x", "y", "z"} <= set(names):
+            continue
+        used = max(";\t, ", key=lambda other: (len(_cells(first_row, other)) == len(names), other == separator))
+        if len(_cells(first_row, used)) < 3 or (used == " " and len(_cells(first_row, used)) != len(names)):
+            continue  # a title that mentions x y z, or names with spaces in them
+        colors = next((rgb for rgb in _COLOR_NAMES if set(rgb) <= set(names)), ())
+        return Layout(start, used, len(names), [names.index(name) for name in (*"xyz", *colors)], names)
+    return None

@@ -116,7 +116,7 @@ def test_text_as_other_programs_save_it(name, change, tmp_path):
 @pytest.mark.parametrize("name", WRITERS)
 @pytest.mark.parametrize("colored", [True, False])
 def test_truncation_never_invents_a_point_or_a_triangle(name, colored, tmp_path):
-    grid = blob(12, 12)
+    grid = blob(12, 12).moved(np.eye(3) / (10 if name == "range" else 1))
     path = WRITERS[name](tmp_path, "a", grid if colored else replace(grid, colors=None))
     data, whole = path.read_bytes(), read(name, path)
     points = set(map(tuple, whole.points.tolist()))
