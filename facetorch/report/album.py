@@ -1,0 +1,56 @@
+"""A folder for pictures of faces. They are personal data, so only their owner can read them."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from facetorch.errors import FacetorchError
+from facetorch.report import jobs
+from facetorch.report.page import templates
+from facetorch.storage.files import replacing
+
+INDEX = "index.html"
+
+
+@dataclass(frozen=True)
+class Album:
+    """One command's files. Those of its earlier runs are replaced, and nothing else is touched."""
+
+    folder: Path
+    command: str
+    names: str  # a regular expression for the files that the command writes, besides the index
+
+    def check(self) -> None:
+        """Raise if writing would replace a file that this command did not write."""
+        if self.folder.exists() and not self.folder.is_dir():
+            raise FacetorchError(f"{self.folder}: is a file; --out takes a folder")
+        if any((self.folder / name).exists() for name in (jobs.CLAIM, jobs.RESULT)):
+            raise FacetorchError(
+                f"{self.folder} holds a run; choose another --out, such as {self.folder / self.command}"
+            )
+        if not self._mark.exists() and (found := self._files()):
+            raise FacetorchError(f"{found[0]} is not from `facetorch {self.command}`; choose another --out")
+
+    def clear(self) -> None:
+        """Make the folder ready, without the files of an earlier run."""
+        self.check()
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        self._mark.touch()
+        for path in [self.folder / INDEX, *self._files(), *self.folder.glob(".????????????????.partial")]:
+            path.unlink(missing_ok=True)
+
+    def write(self, name: str, content: bytes) -> None:
+        with replacing(self.folder / name, private=True) as file:
+            file.write(content)
+
+    def write_index(self, **values: Any) -> None:
+        """Call this last, so that a folder with an index is complete."""
+        self.write(INDEX, templates().get_template(f"{self.command}.html").render(**values).encode())
+
+    @property
+    def _mark(self) -> Path:
+        return self.folder / f".facetorch-{self.command}"
+
+    def _files(self) -> list[Path]:
+        return [path for path in self.folder.glob("*") if path.name == INDEX or re.fullmatch(self.names, path.name)]

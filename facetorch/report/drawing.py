@@ -1,0 +1,58 @@
+"""Text, marks and PNG files with Pillow, for pictures that are too many for matplotlib."""
+
+import io
+import zlib
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+from PIL import Image, ImageFont
+from PIL.ImageDraw import ImageDraw
+
+from facetorch.report.formats import printable
+
+INK, FAINT, RED, AMBER = "#1c2127", "#5d6772", "#d0021b", "#a85d00"
+TEXT_PIXELS = 12
+
+
+@cache
+def font(pixels: int = TEXT_PIXELS) -> ImageFont.FreeTypeFont:
+    """Matplotlib's own, found without importing it. Pillow's has no accented letters."""
+    package = Path(find_spec("matplotlib").origin).parent  # type: ignore[union-attr, arg-type]
+    path = package / "mpl-data/fonts/ttf/DejaVuSans.ttf"
+    return ImageFont.truetype(path, pixels, layout_engine=ImageFont.Layout.BASIC)
+
+
+@cache
+def _glyph(letter: str) -> tuple[Image.Image, float]:
+    mask = Image.new("L", (2 * TEXT_PIXELS, 3 * TEXT_PIXELS // 2))
+    ImageDraw(mask).text((1, 0), letter, 255, font())
+    return mask, font().getlength(letter)
+
+
+def write_line(draw: ImageDraw, x: float, y: int, text: str, width: float, colour: str = INK) -> None:
+    """One line from its top left. If it is wider than `width`, its start is left out, as suits a path.
+
+    Each letter is rendered once, because laying out thousands of labels would take longer than drawing their faces.
+    """
+    glyphs = [_glyph(letter) for letter in printable(text)[-int(width) :]]
+    if (excess := sum(advance for _, advance in glyphs) - width) > 0:
+        dots = _glyph("\N{HORIZONTAL ELLIPSIS}")
+        while glyphs and excess + dots[1] > 0:
+            excess -= glyphs.pop(0)[1]
+        glyphs.insert(0, dots)
+    for mask, advance in glyphs:
+        draw.bitmap((round(x) - 1, y), mask, colour)
+        x += advance
+
+
+def cross(draw: ImageDraw, x: float, y: float, reach: int) -> None:
+    """A mark that leaves the point itself in view."""
+    for dx, dy in (1, 0), (-1, 0), (0, 1), (0, -1):
+        draw.line([(x + 2 * dx, y + 2 * dy), (x + reach * dx, y + reach * dy)], RED, 1 + reach // 10)
+
+
+def png(image: Image.Image) -> bytes:
+    content = io.BytesIO()
+    image.save(content, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
+    return content.getvalue()
