@@ -8,3 +8,7 @@ defaults:
   - method: mian
 
 _target_: facetorch.cli.schema.Config
+
+hydra:
+  job:
+    name: facetorch

@@ -7,33 +7,34 @@ from hydra.core.utils import JobReturn, JobStatus
 from omegaconf import OmegaConf
 
 from facetorch.cli import summarize
-from facetorch.cli.config import composer, load_config
-from facetorch.cli.launchers import Launcher, Task
+from facetorch.cli.config import composer, validated
+from facetorch.cli.launchers import Launcher
 from facetorch.cli.planner import Planned, Planner
+from facetorch.cli.schema import NOT_IN_RESULTS
+from facetorch.cli.tasks import Task
 from facetorch.devices import resolve_device
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import read_metrics
-from facetorch.matching import backend_name
 from facetorch.pipeline.blocks import Shard
 from facetorch.pipeline.experiment import device_name
 from facetorch.pipeline.job import file_name
 from facetorch.report import jobs
-from facetorch.report.sweep import measures
-from facetorch.report.tables import closing_table
-from facetorch.storage.keys import key
+from facetorch.report.sweep import measures, text
+from facetorch.report.tables import Metrics, closing_table
+from facetorch.storage.keys import key, within
 
 RUNS = Path("runs")
 LOGS = ".submitit"
 
 
 def show(overrides: Sequence[str], config_dir: Path | None) -> int:
-    load_config(overrides, config_dir)
-    print(OmegaConf.to_yaml(composer(config_dir).compose(overrides)[0]), end="")
+    validated(hydra := composer(config_dir), overrides)
+    print(OmegaConf.to_yaml(hydra.compose(overrides)[0]), end="")
     return 0
 
 
 def single(planner: Planner, overrides: Sequence[str], out: Path | None) -> int:
-    load_config(overrides, planner.config_dir)
+    validated(planner.hydra, overrides)
     launcher = Launcher(planner.hydra.base(overrides).hydra.launcher)
     config = planner.config(overrides, launcher.local)
     job = planner.plan(config, out or RUNS).job
@@ -43,7 +44,7 @@ def single(planner: Planner, overrides: Sequence[str], out: Path | None) -> int:
         print(f"Already finished in {job.folder}")
     elif launcher.kind == "basic" and config.shards == 1:
         device = resolve_device(config.device)
-        print(f"Running on {device} ({device_name(device)}) with the {backend_name(device)} matcher", flush=True)
+        print(f"Device: {device} ({device_name(device)}). Matcher: {job.experiment.matcher(device)}.", flush=True)
         job.run(progress=True)
     else:
         _execute([Planned(job, config)], launcher, job.folder / LOGS)
@@ -68,11 +69,10 @@ def sweep(planner: Planner, overrides: Sequence[str], out: Path | None) -> int:
     swept = [str(name).lstrip("+") for name in params]
     swept += [hydra.parse(line).key_or_group for line in overrides if line not in fixed]
     if out is None:  # named without the swept values, so that a grid can grow
-        scientific = [
-            line for line in fixed if hydra.parse(line).key_or_group in load_config(fixed, planner.config_dir).listed
-        ]
-        label = file_name(f"{planner.data_name}_sweep_{','.join(swept)}")
-        out = (RUNS / f"{label}_{key(str(planner.data), sorted(scientific), sorted(swept))[:8]}").absolute()
+        ignored = *NOT_IN_RESULTS, "hydra", "hydra/launcher"
+        deciding = sorted(line for line in fixed if not within(hydra.parse(line).key_or_group, ignored))
+        label = file_name(f"{planner.data_name}_sweep_{','.join(sorted(swept))}")
+        out = (RUNS / f"{label}_{key(str(planner.data), deciding, sorted(swept))[:8]}").absolute()
 
     runner = _Sweep(planner, Launcher(base.hydra.launcher), out, swept)
     if base.hydra.sweeper._target_.endswith(".BasicSweeper"):
@@ -93,7 +93,8 @@ class _Sweep:
         planned = []
         for config in configs:
             job = self.planner.plan(config, self.out, self.swept).job
-            planned.append(Planned(job.in_subfolder(_label(job.swept)), config))
+            label = ",".join(f"{name}={text(value)}" for name, value in job.swept.items())
+            planned.append(Planned(job.in_subfolder(label), config))
         distinct = {item.job.folder: item for item in planned}
         self.folders |= set(distinct)
         unfinished = [item for item in distinct.values() if not item.job.finished()]
@@ -115,7 +116,7 @@ def _objective(planned: Planned) -> float:
         return float("nan")
     values, name = measures(read_metrics(planned.job.folder)), planned.config.objective
     if (column := name.removeprefix("scores.")) not in values:
-        raise FacetorchError(f"objective={name}: not a column of summary.csv, such as shape.all.rank1 or fused.all.eer")
+        raise FacetorchError(f"objective={name}: this run has no such figure; see the columns of summary.csv")
     return float("nan") if values[column] is None else values[column]
 
 
@@ -138,11 +139,5 @@ def _execute(planned: Sequence[Planned], launcher: Launcher, logs: Path) -> None
         print(f"[{count}/{len(whole)}] {task.job.folder.name}: {outcome}", flush=True)
 
 
-def _label(swept: dict) -> str:
-    return ",".join(
-        f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}" for name, value in swept.items()
-    )
-
-
-def _hardware(metrics: dict) -> str:
+def _hardware(metrics: Metrics) -> str:
     return f"Device: {metrics['device']} ({metrics['device_name']}). Matcher: {metrics['matcher']}"

@@ -29,9 +29,10 @@ from yaml import YAMLError
 
 from facetorch.errors import FacetorchError
 from facetorch.settings import Settings
-from facetorch.storage.keys import flatten, plain
+from facetorch.storage.keys import flatten, plain, within
 
 HYDRA_KEYS = r"hydra[./](launcher|sweeper|searchpath)\b"
+LINK = re.compile(r"\$\{([\w.]+)\}")  # a value that is another key's
 EXTRAS = {"joblib": "joblib", "submitit": "slurm", "slurm": "slurm"}  # by the first word of a launcher's name
 
 
@@ -51,6 +52,8 @@ class Composer(ConfigLoaderImpl):
     def parse(self, line: str) -> Override:
         if line not in self._parsed:
             name, _, value = line.partition("=")
+            if name.lstrip("+") == "cache.dir" and not value:
+                raise FacetorchError("cache.dir is empty; give a folder, or null for no cache")
             quoted = value[:1] in ("'", '"')
             try:
                 # The grammar rejects, splits or renames ordinary paths.
@@ -63,9 +66,7 @@ class Composer(ConfigLoaderImpl):
             except HydraException as error:
                 raise FacetorchError(f"{line}: {str(error).splitlines()[0]}") from error
             if override.is_hydra_override() and not re.match(HYDRA_KEYS, override.key_or_group):
-                raise FacetorchError(
-                    f"{line}: of Hydra's own keys, only those of launchers and sweepers apply; see --out"
-                )
+                raise FacetorchError(f"{line}: only Hydra's launcher and sweeper keys apply; use --out for the folder")
             self._parsed[line] = override
         return self._parsed[line]
 
@@ -97,6 +98,8 @@ class Composer(ConfigLoaderImpl):
                 name = override.key_or_group
                 if not (override.is_add() or override.is_force_add()):
                     _check_known(name, known)
+                if name == "_target_":
+                    raise FacetorchError("_target_: no such setting")
                 if override.is_delete():
                     raise FacetorchError(f"{override.input_line}: a setting cannot be removed; give it a value")
                 self._apply_overrides_to_config([override], config)
@@ -154,10 +157,10 @@ def _quote(text: str) -> str:
 
 
 def _check_known(name: str, known: dict[str, Any]) -> None:
-    if any(f"{other}.".startswith(f"{name}.") for other in known):
+    if any(within(other, [name]) for other in known):
         return
     for other, value in known.items():
-        if name.startswith(f"{other}.") and (link := re.fullmatch(r"\$\{([\w.]+)\}", str(value))):
+        if name.startswith(f"{other}.") and (link := LINK.fullmatch(str(value))):
             raise FacetorchError(f"{name}: set {link[1]}{name.removeprefix(other)} instead")
     close = get_close_matches(name, [other for other in known if not other.endswith("_target_")], 1)
     advice = f"did you mean {close[0]}?" if close else "--show lists the settings"

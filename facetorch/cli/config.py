@@ -1,5 +1,6 @@
 """From a command's `key=value` overrides to validated settings."""
 
+import logging
 import re
 import sys
 from collections.abc import Sequence
@@ -11,39 +12,50 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
-from facetorch.cli.composer import Composer, settings_class
-from facetorch.cli.schema import NOT_IN_RESULTS, Config
+from facetorch.cli.composer import LINK, Composer, settings_class
+from facetorch.cli.schema import NOT_IN_RESULTS, OFFERED, Config, Match
 from facetorch.errors import FacetorchError
-from facetorch.storage.keys import flatten, plain
-
-_LINK = re.compile(r"\$\{[\w.]+\}")
+from facetorch.storage.keys import flatten, plain, within
 
 
 def load_config(overrides: Sequence[str] = (), config_dir: Path | None = None) -> Config:
     """Raises `FacetorchError`, with one line that names the key. A later override wins over an earlier one."""
-    hydra = composer(config_dir)
+    return validated(composer(config_dir), overrides)
+
+
+def validated(hydra: Composer, overrides: Sequence[str]) -> Config:
+    """`load_config` for the jobs of a sweep, which share a composer."""
     if swept := [line for line in overrides if hydra.parse(line).is_sweep_override()]:
         raise FacetorchError(f"{swept[0]}: several values make a sweep, which needs `evaluate -m`; a list is [a,b]")
     node, choices = hydra.compose(overrides)
+    named = [hydra.parse(line).key_or_group for line in overrides]
     try:
+        count, best = OmegaConf.select(node, "patches.count"), OmegaConf.select(node, "match.best")
+        if "match.best" not in named and isinstance(count, int) and best == Match().best and 0 < count < best:
+            node.match.best = count  # the default gives way
         resolved = OmegaConf.to_container(node, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
         raise FacetorchError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
     assert isinstance(resolved, dict)
     resolved["method"] = resolved.pop("method")  # last, so that an error names `patches` and not the method's copy
-    config = _build(resolved, "")
-    if not isinstance(config, Config):
-        raise FacetorchError("_target_: the top level's class cannot be changed")
+    config = build(resolved, "")
 
     typed = flatten(OmegaConf.to_container(node))  # type: ignore[arg-type]
-    copies = [name for name, value in typed.items() if name.startswith("method.") and _LINK.fullmatch(str(value))]
-    hidden = tuple(f"{name}." for name in (*NOT_IN_RESULTS, *copies))
-    values = {name: value for name, value in flatten(plain(config)).items() if not f"{name}.".startswith(hidden)}
+    links = {name: link[1] for name, value in typed.items() if (link := LINK.fullmatch(str(value)))}
+    hidden = [*NOT_IN_RESULTS, *(name for name in links if within(name, ["method"]))]
+    values = {name: value for name, value in flatten(plain(config)).items() if not within(name, hidden)}
     config.listed.update(choices | values | {"device": config.device.partition(":")[0]})
+    for name in named:
+        if within(name, OFFERED) and not within(name, links.values()):
+            _warn_once(f"method={choices['method']} does not use {name}")
     return config
 
 
 @cache
+def _warn_once(text: str) -> None:
+    logging.getLogger(__name__).warning(text)
+
+
 def composer(config_dir: Path | None = None) -> Composer:
     """`config_dir` holds a user's groups, such as method/mine.yaml. Modules there or in the current folder import."""
     if config_dir is None:
@@ -54,18 +66,23 @@ def composer(config_dir: Path | None = None) -> Composer:
     return Composer(config_dir)
 
 
-def _build(node: Any, prefix: str) -> Any:
+def build(node: Any, prefix: str = "") -> Any:
+    """Nested values, with an object for each `_target_`. `prefix` is the node's key and a dot, for errors."""
     if not isinstance(node, dict):
         return node
-    values = {name: _build(value, f"{prefix}{name}.") for name, value in node.items() if name != "_target_"}
+    values = {name: build(value, f"{prefix}{name}.") for name, value in node.items() if name != "_target_"}
     if "_target_" not in node:
         return values
     try:
-        return settings_class(node["_target_"])(**values)
+        settings = settings_class(node["_target_"])(**values)
     except ValidationError as error:
         raise FacetorchError(_explain(error, prefix, values)) from error
     except TypeError as error:  # an abstract class
         raise FacetorchError(f"{prefix}_target_: {error}") from error
+    for name, value in values.items():
+        if isinstance(value, bool) and not isinstance(getattr(settings, name), bool):  # it was taken for 0 or 1
+            raise FacetorchError(f"{prefix}{name}={str(value).lower()}: should be a number")
+    return settings
 
 
 def _explain(error: ValidationError, prefix: str, values: dict[str, Any]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from facetorch.cli.config import composer, load_config
+from facetorch.cli.config import composer, validated
 from facetorch.cli.schema import Config
 from facetorch.datasets import Record
 from facetorch.devices import resolve_device
@@ -22,7 +22,7 @@ class Planner:
     """Lists, hashes and splits each data set once, however many jobs use it."""
 
     def __init__(self, data: Path | None, config_dir: Path | None = None) -> None:
-        self.data, self.config_dir, self.hydra = data, config_dir, composer(config_dir)
+        self.data, self.hydra = data, composer(config_dir)
         self._records: dict[str, list[Record]] = {}
         self._data_keys: dict[str, str] = {}
         self._checked: set[str] = set()
@@ -35,7 +35,7 @@ class Planner:
 
     def config(self, overrides: Sequence[str], local: bool) -> Config:
         """`local`: the job runs on this machine, so its device must be here."""
-        config = load_config(overrides, self.config_dir)
+        config = validated(self.hydra, overrides)
         if local or not config.device.startswith("cuda"):
             resolve_device(config.device)
         return config

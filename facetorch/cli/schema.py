@@ -1,9 +1,10 @@
 """Every key that the command line takes."""
 
+import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field, PrivateAttr
+from pydantic import Field, PrivateAttr, model_validator
 
 from facetorch.datasets import Dataset, Record
 from facetorch.evaluation.protocols import Protocol
@@ -15,8 +16,11 @@ from facetorch.methods.method import Method
 from facetorch.methods.mian import PatchChannel
 from facetorch.normalize import Normalize
 from facetorch.pipeline.experiment import Experiment
-from facetorch.pipeline.work import Execution
+from facetorch.pipeline.work import STAGES, Execution
 from facetorch.settings import Settings
+
+NOT_IN_RESULTS = ("_target_", "cache", "block_scans", "shards", "pack", "objective")
+OFFERED = ("seed", "patches", "match", "sift")  # a method's YAML file takes what it needs from these
 
 
 class Match(Settings):
@@ -28,9 +32,8 @@ class Config(Execution):
 
     shards: int = Field(default=1, ge=1, le=10_000)  # jobs that share one evaluation's score matrix
     pack: int = Field(default=1, ge=1)  # jobs of a sweep that run one after another in one Slurm job
-    objective: str = "shape.all.rank1"  # the column of summary.csv that a job returns to an optimising sweeper
+    objective: str = "shape.all.eer"  # the column of summary.csv that a job returns to an optimising sweeper
 
-    # A method's YAML file takes what it needs from these four.
     seed: int = Field(default=0, ge=0, lt=2**63)
     patches: Patches = Field(default_factory=Patches)
     match: Match = Field(default_factory=Match)
@@ -44,6 +47,14 @@ class Config(Execution):
 
     _listed: dict[str, Any] = PrivateAttr(default_factory=dict)
 
+    @model_validator(mode="after")
+    def _objective_is_measured(self) -> Self:
+        channels = "|".join(Method.of(self.method).outputs)
+        rate = rf"(scores\.)?({channels})\.(all|neutral|non-neutral)\.(eer|rank\d+|(vr_at_far|fnir_at_fpir)_[\d.e-]+)"
+        if not re.fullmatch(rf"{rate}|seconds\.({'|'.join(STAGES)}|total|scoring)", self.objective):
+            raise ValueError(f"objective={self.objective}: use a column of summary.csv, such as shape.all.rank1")
+        return self
+
     @property
     def listed(self) -> dict[str, Any]:
         """The settings that decide results, by the keys that a user types."""
@@ -56,6 +67,3 @@ class Config(Execution):
     def experiment(self, records: list[Record], data: Path | None) -> Experiment:
         parts = Method.of(self.method), self.normalize, self.protocol, self.reporting
         return Experiment(records, *parts, data=str(data or ""), settings=self.listed)
-
-
-NOT_IN_RESULTS = ("_target_", "cache", "block_scans", "shards", "pack", "objective")

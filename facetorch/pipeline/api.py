@@ -39,15 +39,14 @@ def evaluate(
     `data` is records, or a path for `dataset` to list; without it, the built-in synthetic faces are used.
     `Cache(dir=None)` turns the cache off. With `out`, the run is saved there, and resumes from there if it was cut off.
     """
-    path = Path(data).expanduser().absolute() if isinstance(data, str | PathLike) else None
-    records = (dataset or Auto()).records(path) if path or data is None else list(data)  # type: ignore[arg-type]
-    parts = {
-        "method": Method.of(method),
-        "normalize": normalize or Normalize(),
-        "protocol": protocol or Roles(),
-        "reporting": reporting or Reporting(),
-    }
-    experiment = Experiment(records, **parts, data=str(path or ""), settings=flatten(plain(parts)))  # type: ignore[arg-type]
+    parts = Method.of(method), normalize or Normalize(), protocol or Roles(), reporting or Reporting()
+    settings = dict(zip(("method", "normalize", "protocol", "reporting"), plain(parts), strict=True))
+    if data is None or isinstance(data, str | PathLike):
+        path, dataset = None if data is None else Path(data).expanduser().absolute(), dataset or Auto()
+        records, settings["dataset"] = dataset.records(path), plain(dataset)
+    else:
+        records, path = list(data), None
+    experiment = Experiment(records, *parts, data=str(path or ""), settings=flatten(settings))
     experiment.check()
     execution = Execution(device=str(device), cache=cache or Cache())
     work = execution.start(progress=progress)

@@ -42,7 +42,7 @@ class Scorer:
     """Distances between the loaded faces. Ask for matrices with `plan`, `compute` them, and read them with `matrix`."""
 
     def __init__(self, name: str, describer: Describer) -> None:
-        self.name, self.describe, self.channel = name, describer, describer.channel
+        self.name, self.describer, self.channel = name, describer, describer.channel
         self.loaded, self.work = describer.loaded, describer.work
         self.key = key(describer.key, settings_key(self.channel))
         self.blocks: dict[Block, Tensors | None] = {}
@@ -64,7 +64,7 @@ class Scorer:
     def _tiles(self, indices: Sequence[int]) -> list[Tile]:
         if not (faces := usable(self.loaded, indices)):
             return []
-        self._face_bytes = self._face_bytes or max(self.describe.face_bytes(faces[0]), 1)
+        self._face_bytes = self._face_bytes or max(self.describer.face_bytes(faces[0]), 1)
         kind = self.work.device.type
         size = min(self.work.block_scans or TILE_SCANS[kind], max(TILE_BYTES[kind] // self._face_bytes, 1))
         return [*_cut(faces[:COHORT_SCANS], size), *_cut(faces[COHORT_SCANS:], size)]
@@ -92,7 +92,7 @@ class Scorer:
         held: dict[Tile, Features] = {}
 
         def distances(block: Block) -> Tensors:
-            held.update({tile: self.describe(tile) for tile in dict.fromkeys(block) if tile not in held})
+            held.update({tile: self.describer(tile) for tile in dict.fromkeys(block) if tile not in held})
             with self.work.timing("match"):
                 result = self._compare(held[block[0]], held[block[1]]).float().cpu()
             return {"distances": result, "seconds": torch.tensor(time.perf_counter() - self._clock, device="cpu")}
@@ -106,6 +106,7 @@ class Scorer:
             if column not in rows:
                 held.pop(column, None)
 
+    @torch.no_grad()
     def _compare(self, probes: Features, gallery: Features) -> Tensor:
         def some(rows: slice) -> Tensor:
             part = probes if rows == slice(0, len(probes)) else probes[rows]  # a channel may halve its work on a, a

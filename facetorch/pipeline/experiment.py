@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from facetorch import __version__
+from facetorch.datasets import synthetic
 from facetorch.datasets.record import Record
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.groups import breakdown_groups
@@ -28,6 +29,9 @@ from facetorch.pipeline.blocks import COHORT_SCANS, Scorer, Shard
 from facetorch.pipeline.faces import Loaded, load_faces
 from facetorch.pipeline.features import Describer, fit, learns, usable
 from facetorch.pipeline.work import Work
+from facetorch.storage.source_keys import source_versions
+
+CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,25 +48,30 @@ class Experiment:
 
     def check(self) -> None:
         """Raise now for what would otherwise fail after the work."""
-        breakdown_groups(_labelled({}, self.records, self.protocol.split(self.records)), self.reporting.by, CPU)
+        breakdown_groups(Scores.of({}, self.records, self.protocol.split(self.records)), self.reporting.by, CPU)
+
+    def matcher(self, device: torch.device) -> str:
+        """The back end of `facetorch.match` on `device`, unless the method does not use it."""
+        code = source_versions(type(channel).__module__ for channel in self.method.channels.values())
+        return backend_name(device) if backend_name.__module__ in code else "the method's own"
 
     def run(self, work: Work) -> Run:
-        stages = _Stages(self, work)
+        stages = Stages(self, work)
         stages.score(Shard())
-        scores = _labelled(stages.channels(), stages.records, stages.split)
+        scores = Scores.of(stages.channels(), stages.records, stages.split)
         return Run(scores, stages.scans(), dict(work.seconds), stages.info(), self.reporting, work.device)
 
     def run_shard(self, work: Work, shard: Shard) -> None:
         """Leave a share of the score blocks in the journal, where `run` finds them."""
-        _Stages(self, work).score(shard)
+        Stages(self, work).score(shard)
 
 
-CPU = torch.device("cpu")
+class Stages:
+    """An experiment under way. Making one loads its faces; `scorers` fits its channels."""
 
-
-class _Stages:
     def __init__(self, experiment: Experiment, work: Work) -> None:
         self.experiment, self.work = experiment, work
+        self.notes: list[str] = []  # what a reader of the results must know
         split = experiment.protocol.split(experiment.records)
         self.protocol_hash = split.hash(experiment.records)
 
@@ -79,8 +88,8 @@ class _Stages:
         self.split = Split(*sides, mask=split.mask).without_copies(self.records, known)  # type: ignore[misc]
         for name, side in ("gallery scans", self.split.gallery), ("probes", self.split.probes):
             if not faces.ok[side].any():
-                self.work.notes.append(f"All {len(side)} {name} failed, so every probe is a miss.")
-
+                reason = self.loaded.rows[side[0]]["reason"]
+                self.notes.append(f"All {len(side)} {name} failed, so every probe is a miss. The first: {reason}")
         self.cohort = usable(self.loaded, self.split.gallery)[:COHORT_SCANS]
 
     @cached_property
@@ -121,7 +130,7 @@ class _Stages:
             cohorts = [scorer.matrix(self.cohort, self.cohort) for scorer in self.scorers.values()]
             channels["fused"] = fuse_fixed(raw, [impostor_statistics(cohort, impostors) for cohort in cohorts])
             if not impostors.any():
-                self.work.notes.append("The gallery has one person and so no impostor pairs: `fused` is `shape`.")
+                self.notes.append("The gallery has one person and so no impostor pairs: `fused` is `shape`.")
         if "fused_paper" in self.fusions:
             channels["fused_paper"] = fuse_paper(raw, split.mask, people[split.gallery])
         return channels
@@ -137,13 +146,13 @@ class _Stages:
         unread = (self.loaded.faces.status == Status.UNREAD).nonzero()[:, 0].tolist()
         return {
             "data": experiment.data,
-            "synthetic": not any(record.reader.files(record.path) for record in self.records[:1]),
+            "synthetic": any(type(r.reader).__module__.startswith(synthetic.__name__) for r in self.records),
             "device": str(work.device),
             "device_name": device_name(work.device),
-            "matcher": backend_name(work.device),
+            "matcher": experiment.matcher(work.device),
             "protocol_hash": self.protocol_hash,
             "fitted_on_test_data": on_test,
-            "notes": work.notes + notes * on_test,
+            "notes": self.notes + notes * on_test,
             "unread": [self.records[index].path for index in unread],
             "work": {
                 "computed": dict(work.computed),
@@ -160,20 +169,3 @@ def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     return f"{platform.machine()}, {(threads := torch.get_num_threads())} thread{'s' * (threads > 1)}"
-
-
-def _labelled(channels: Mapping[str, Tensor], records: Sequence[Record], split: Split) -> Scores:
-    probes, gallery = [records[i] for i in split.probes], [records[i] for i in split.gallery]
-    names = dict.fromkeys(name for record in probes for name in record.columns)
-    columns = {name: [record.columns.get(name, "") for record in probes] for name in names}
-    if any(record.expression for record in probes):
-        columns["expression"] = [record.expression for record in probes]
-    return Scores(
-        channels,
-        split.mask,
-        probe_subjects=[record.subject for record in probes],
-        gallery_subjects=[record.subject for record in gallery],
-        probe_paths=[record.path for record in probes],
-        gallery_paths=[record.path for record in gallery],
-        probe_columns=columns,
-    )

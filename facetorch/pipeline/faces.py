@@ -55,7 +55,8 @@ def face_batches(
     work = work or Execution().start()
     with work.timing("read"):
         loader = _Loader(identify(records, work.cache), settings or Normalize(), work)
-    pool = ThreadPoolExecutor(torch.get_num_threads(), "facetorch-read")
+    threads = torch.get_num_threads()
+    pool = ThreadPoolExecutor(threads, "facetorch-read", torch.set_num_threads, (1,))  # no pool inside each reader
     try:
         with work.bar("read and normalise", len(records), "scan") as bar:
             for indices, found in loader.read_ahead(pool):
@@ -64,6 +65,7 @@ def face_batches(
                 yield batch
     finally:
         pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)  # for threads that start later
     work.cache.trim()
 
 
@@ -112,6 +114,8 @@ class _Loader:
             return prepare(scan)
         except (ScanError, OSError) as error:
             return str(error)
+        except Exception as error:  # a library's parser may raise anything, and one scan must not stop a run
+            return f"{source.record.path}: {type(error).__name__}: {error}"
 
     def finish(self, indices: list[int], futures: list[Future[Found]]) -> Loaded:
         work, keys = self.work, [self.keys[i] for i in indices]

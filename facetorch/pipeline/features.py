@@ -9,6 +9,7 @@ import torch
 from facetorch.devices import in_batches
 from facetorch.errors import FacetorchError
 from facetorch.face import Features
+from facetorch.features.batches import joined
 from facetorch.methods.channel import Channel, Fitted, Training
 from facetorch.pipeline.faces import Loaded
 from facetorch.pipeline.work import Work
@@ -71,26 +72,15 @@ class Describer:
 
     def __call__(self, indices: Sequence[int]) -> Features:
         describe = self._stored if self.channel.store_features else self._computed
-        features, done = None, 0
+        size = BATCH_FACES[self.work.device.type]
         with self.work.timing("describe"):
-            size = BATCH_FACES[self.work.device.type]
-            for part in in_batches(lambda rows: describe(list(indices[rows])), len(indices), size):
-                if len(part) == len(indices):
-                    return part
-                if features is None:
-                    features = part.map(lambda value: value.new_empty(len(indices), *value.shape[1:]))
-                for name, value in part.tensors().items():
-                    getattr(features, name)[done : done + len(part)] = value
-                done += len(part)
-        assert features is not None
-        return features
+            return joined(in_batches(lambda rows: describe(list(indices[rows])), len(indices), size), len(indices))
 
+    @torch.no_grad()
     def _computed(self, indices: list[int]) -> Features:
         features = self.channel.describe(self.loaded.faces[indices].to(self.work.device), self.fitted)
         if not isinstance(features, Features) or len(features) != len(indices):
-            raise FacetorchError(
-                f"{type(self.channel).__name__}.describe must return Features with a row for each face"
-            )
+            raise FacetorchError(f"{type(self.channel).__name__}.describe must return Features, a row for each face")
         self.work.computed["features"] += len(indices)
         return features
 

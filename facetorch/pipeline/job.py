@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
-from facetorch.errors import FacetorchError, ScanError
+from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import Run, read_metrics, write_json
 from facetorch.pipeline.blocks import Shard
 from facetorch.pipeline.experiment import Experiment
@@ -36,6 +36,11 @@ def data_key(experiment: Experiment, execution: Execution) -> str:
     return key([source.key for source in sources], labels)
 
 
+def _code_key(experiment: Experiment) -> str:
+    readers = {type(reader): reader for reader in readers_of(experiment.records)}.values()
+    return code_key(experiment.method, experiment.normalize, experiment.protocol, *readers, modules=[__name__])
+
+
 @dataclass(frozen=True, eq=False)
 class Job:
     experiment: Experiment
@@ -47,13 +52,8 @@ class Job:
     @classmethod
     def at(cls, folder: Path, experiment: Experiment, execution: Execution, data: str | None = None) -> Self:
         """`data` is the experiment's `data_key`, if that is known."""
-        kinds = {type(reader): reader for reader in readers_of(experiment.records)}
-        parts = experiment.method, experiment.normalize, experiment.protocol, *kinds.values()
-        identity = {
-            "settings": dict(experiment.settings),
-            "data": data or data_key(experiment, execution),
-            "code": code_key(*parts, modules=[Experiment.__module__]),
-        }
+        data = data or data_key(experiment, execution)
+        identity = {"settings": dict(experiment.settings), "data": data, "code": _code_key(experiment)}
         return cls(experiment, execution, folder.absolute(), identity)
 
     def in_subfolder(self, label: str) -> Self:
@@ -89,11 +89,14 @@ class Job:
     def finished(self) -> bool:
         """Whether the results are there, and none of the scans that could not be read has become readable."""
         self.check()
-        if jobs.state(self.folder) != "ok":
+        try:
+            unread = set(read_metrics(self.folder).get("unread", ()))
+        except FacetorchError:  # missing or damaged
             return False
-        unread = set(read_metrics(self.folder).get("unread", ()))
+        if (self.folder / RESUME).exists():
+            return False
         for record in (record for record in self.experiment.records if record.path in unread):
-            with suppress(ScanError, OSError):
+            with suppress(Exception):
                 record.read()
                 return False
         return True
@@ -110,17 +113,16 @@ class Job:
     def run(self, progress: bool = False) -> Run | None:
         """Do what is left and save the results. None: they were already there."""
         with self._alone(), self._recording_failure():
-            run = None
-            if not self.finished():
-                self._check_unchanged()
-                self.claim()
-                start = time.perf_counter()
-                run = self.experiment.run(self.execution.start(self.folder / RESUME, progress))
-                run.seconds["total"] = time.perf_counter() - start
-                run.save(self.folder)
+            if self.finished():
+                return None
+            start = time.perf_counter()
+            self._as_it_is_now().claim()
+            run = self.experiment.run(self.execution.start(self.folder / RESUME, progress))
+            run.seconds["total"] = time.perf_counter() - start
+            run.save(self.folder)
+            for leftover in (*self.folder.glob(".*.partial"), *self.folder.glob("figures/.*.partial")):
+                leftover.unlink(missing_ok=True)
             shutil.rmtree(self.folder / RESUME, ignore_errors=True)
-            for leftover in self.folder.rglob(".*.partial"):
-                leftover.unlink()
             return run
 
     def run_shard(self, shard: Shard, progress: bool = False) -> None:
@@ -129,10 +131,11 @@ class Job:
             if not self.finished():
                 self.experiment.run_shard(self.execution.start(self.folder / RESUME, progress), shard)
 
-    def _check_unchanged(self) -> None:
-        """A job may wait in a queue for days."""
+    def _as_it_is_now(self) -> Self:
+        """A job may have waited in a queue for days. Its folder is named from its data, but not from its code."""
         if data_key(self.experiment, self.execution) != self.identity["data"]:
             raise FacetorchError(f"{self.experiment.data}: scans changed after this job was planned; run it again")
+        return replace(self, identity={**self.identity, "code": _code_key(self.experiment)})
 
     def _alone(self) -> ExitStack:
         self.check()

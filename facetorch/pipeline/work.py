@@ -43,7 +43,6 @@ class Work:
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float, dict.fromkeys(STAGES, 0.0)))
     computed: Counter[str] = field(default_factory=Counter)  # entries, by stage
     reused: Counter[str] = field(default_factory=Counter)
-    notes: list[str] = field(default_factory=list)  # what a reader of the results must know
 
     def recall(self, stage: str, key: str) -> Tensors | None:
         """An entry from the journal, or else from the cache."""

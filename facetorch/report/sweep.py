@@ -15,6 +15,7 @@ from facetorch.report.spreadsheet import write_csv
 from facetorch.report.tables import ROW_NORMALIZED, UNSUPPORTED, Metrics, footnotes, percent, rate_names
 
 SEEDS = ("seed", "dataset.seed", "protocol.seed")
+GROUPS = ("method", "normalize", "dataset", "protocol")  # choosing one sets many keys
 COST = "seconds.scoring"  # describing and matching, whichever job paid for it: comparable between jobs
 
 
@@ -62,7 +63,7 @@ class Row:
         values = measures(metrics)
         unsupported = [f"{prefix}.{name}" for prefix, entry in _entries(metrics) for name in entry["unsupported"]]
         marks = {name: ROW_NORMALIZED for name in values if name.partition(".")[0] in metrics["row_normalized"]}
-        marks |= {name: UNSUPPORTED for name in unsupported}
+        marks |= dict.fromkeys(unsupported, UNSUPPORTED)
         about = {name: metrics.get(name) for name in ("device", "matcher", "synthetic", "protocol_hash")}
         about["failed_scans"] = sum(side["failed"] for side in metrics["failures"].values())
         about |= {"unsupported": " ".join(unsupported), "row_normalized": " ".join(metrics["row_normalized"])}
@@ -98,11 +99,11 @@ class Sweep:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        claims = sorted(folder.glob(f"*/{jobs.CLAIM}"), key=lambda path: path.stat().st_mtime_ns)
+        claims = sorted(folder.glob(f"*/{jobs.CLAIM}"))
         if not claims:
             raise FacetorchError(f"{folder}: no jobs here; give the --out folder of `facetorch evaluate -m`")
         rows = [Row.read(claim.parent) for claim in claims]
-        keys = _distinguishing(rows)
+        keys = sorted(_distinguishing(rows), key=SEEDS.__contains__)
         return cls(folder, keys, sorted(rows, key=lambda row: [order(row.keys.get(name)) for name in keys]))
 
     @property
@@ -158,9 +159,7 @@ class Sweep:
             status = ", ".join(f"{count} {status}" for status, count in counts.items())
             cells = [Cell(text(value)) for value in point.keys.values()] + [Cell(status)]
             rows.append(cells + [_cell(point, name) for name in (*shown, COST)])
-        notes = [
-            "Rates in percent: the mean over seeds, with their standard deviation. Seconds: describing and matching."
-        ]
+        notes = ["Rates in percent, as the mean and standard deviation over seeds. Seconds: describing and matching."]
         notes += ["These faces are synthetic: the rates say nothing about real scans."] * self.synthetic
         for row in self.rows:
             if row.status != "ok":
@@ -186,23 +185,14 @@ def _cell(point: Point, column: str) -> Cell:
 
 
 def _distinguishing(rows: Sequence[Row]) -> list[str]:
-    """The swept keys, and whatever else differs between jobs that those alone would put under one mean."""
+    """The swept keys, and whatever else differs without following from them, so that no mean mixes unlike jobs."""
     keys = list(dict.fromkeys(name for row in rows for name in row.swept))
     known = [row for row in rows if row.keys]
     for name in dict.fromkeys(name for row in known for name in row.keys):
-        if name not in keys:
-            apart = [key for key in keys if key not in SEEDS or (name, key) == ("data", "dataset.seed")]
-            if any(len(_alike(group, [name])) > 1 for group in _alike(known, apart)) or _drifts(known, name, keys):
-                keys.append(name)
+        causes = [key for key in keys if key in GROUPS or (name == "data" and key.startswith("dataset."))]
+        if name not in keys and any(len(_alike(group, [name])) > 1 for group in _alike(known, causes)):
+            keys.append(name)
     return keys
-
-
-def _drifts(rows: Sequence[Row], name: str, keys: Sequence[str]) -> bool:
-    """Whether `name` differs between jobs that chose the same groups, as when a sweep grew with another fixed value."""
-    groups = [key for key in keys if key in ("method", "normalize", "dataset", "protocol")]
-    if name == "data":
-        groups += [key for key in keys if key.startswith("dataset.")]
-    return any(len(_alike(group, [name])) > 1 for group in _alike(rows, groups))
 
 
 def _alike(rows: Iterable[Row], keys: Sequence[str]) -> list[list[Row]]:

@@ -120,8 +120,8 @@ def _heat_maps(points: Sequence[Point], columns: Sequence[str], levels: dict[str
             image = np.full((len(levels[up]), len(levels[across])), np.nan)
             image[tuple(places)] = (figures := _figures(members, column))[0]
             known = [value for value in _figures(points, column)[0] if np.isfinite(value)] or [0]
-            palette = "Oranges" if column == COST else "Blues"
-            shown = axes.imshow(image, palette, aspect="auto", origin="lower", vmin=min(known), vmax=max(known) + 1e-9)
+            palette, low = ("Oranges", 0) if column == COST else ("Blues", min(known))
+            shown = axes.imshow(image, palette, aspect="auto", origin="lower", vmin=low, vmax=max(known) + 1e-9)
             for y, x, mean, spread in zip(*places, *figures, strict=True):
                 words = "n/a" if np.isnan(mean) else f"{mean:.1f}" + ("" if np.isnan(spread) else f"\n±{spread:.1f}")
                 colour = "white" if shown.norm(mean) > 0.6 else "black"

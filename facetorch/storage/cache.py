@@ -30,7 +30,9 @@ Tensors = dict[str, Tensor]
 SUBFOLDER = "stages"  # everything is in here, so that clearing the cache cannot touch a user's files
 PATIENCE_S = 900  # how long to wait for a job that may be suspended, before doing its work too
 ABANDONED_S = 3600  # a half-written file this old belongs to a job that was killed
-SLACK = 0.05  # the share of its bound that one job writes between two checks of the cache's size
+SLACK = 0.05  # the share of its bound that a job writes between two checks of the size, and that a trim frees
+LEDGER = ".written"  # a line for each write, with its bytes: far cheaper to add up than the entries are to list
+LEDGER_LINES = 200_000
 
 
 def _default_dir() -> Path:
@@ -97,7 +99,9 @@ class Store:
         if len(body) > self.max_bytes:
             return
         try:
-            with replacing(_with_folders(self._path(stage, key)), private=True) as file:
+            path = _with_folders(self._path(stage, key))
+            self._record(len(body) + 4, os.O_APPEND)
+            with replacing(path, private=True) as file:
                 file.writelines((body, _checksum(key, body)))
         except OSError as error:
             if not self.optional:
@@ -131,15 +135,29 @@ class Store:
                 yield Entry(stat.st_mtime, stat.st_size, path.parts[-3], path)
 
     def trim(self) -> None:
-        """If anything was written, remove what killed jobs left, and then the oldest entries down to the bound."""
-        if not self._written or self.max_bytes == inf:
+        """If this store has written and may be past its bound, remove the entries that were used longest ago."""
+        if not self._written or self.folder is None or self.max_bytes == inf:
             return
-        self._written, room = 0, self.max_bytes
+        self._written = 0
+        with suppress(OSError, ValueError):  # without a sound ledger, count
+            sizes = (self.folder / LEDGER).read_bytes().split()
+            if sum(map(int, sizes)) <= self.max_bytes and len(sizes) < LEDGER_LINES:
+                return
+        total = kept = 0
         for entry in sorted(self.entries(), reverse=True):
+            total += entry.size
             partial = entry.path.name.startswith(".")
-            room -= entry.size
-            if time.time() - entry.used > ABANDONED_S if partial else room < 0:
+            if time.time() - entry.used > ABANDONED_S if partial else total > (1 - SLACK) * self.max_bytes:
                 entry.path.unlink(missing_ok=True)
+            else:
+                kept += entry.size
+        with suppress(OSError):
+            self._record(kept, os.O_TRUNC)
+
+    def _record(self, size: int, how: int) -> None:
+        if self.folder is not None and self.max_bytes < inf:
+            with os.fdopen(os.open(self.folder / LEDGER, os.O_WRONLY | os.O_CREAT | how, 0o600), "wb") as ledger:
+                ledger.write(b"%d\n" % size)
 
     def clear(self) -> None:
         if self.folder is not None:

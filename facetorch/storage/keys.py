@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from enum import Enum
 from pathlib import Path
 from typing import Any
@@ -33,11 +33,7 @@ def tensors_key(tensors: Mapping[str, Tensor]) -> str:
 
 def settings_key(settings: BaseModel, without: Collection[str] = ()) -> str:
     """Covers the values, the code and the files of `settings`, less the fields `without`, such as `sift.best`."""
-    values = {
-        name: value
-        for name, value in flatten(plain(settings)).items()
-        if not any(f"{name}.".startswith(f"{unused}.") for unused in without)
-    }
+    values = {name: value for name, value in flatten(plain(settings)).items() if not within(name, without)}
     return key(values, code_key(settings))
 
 
@@ -81,3 +77,8 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     for name, value in tree.items():
         flat |= flatten(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {f"{prefix}{name}": value}
     return flat
+
+
+def within(name: str, groups: Iterable[str]) -> bool:
+    """Whether a dotted key is one of `groups`, or lies under one."""
+    return any(f"{name}.".startswith(f"{group}.") for group in groups)

@@ -1,0 +1,101 @@
+"""Jobs spread over this machine: each worker has a GPU and a share of the cores to itself."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from queue import SimpleQueue
+from typing import Any, Protocol
+
+import torch
+
+from facetorch.cli.tasks import Ended, Pack, Parcel, Task, outcomes
+
+Env = dict[str, str]
+
+IDLE_S = 20  # a worker whose parent was killed exits this long after its last job
+THREAD_VARIABLES = "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"
+
+
+class Worker(Protocol):
+    def run(self, tasks: Pack) -> list[bool]: ...
+
+    def stop(self) -> None: ...
+
+
+class Joblib:
+    """One process, which keeps its imports between jobs and is replaced if it dies."""
+
+    def __init__(self, env: Env) -> None:
+        self.env = env
+        self.pool: Any = None
+
+    def run(self, tasks: Pack) -> list[bool]:
+        from joblib.externals.loky import ProcessPoolExecutor
+
+        self.pool = self.pool or ProcessPoolExecutor(1, timeout=IDLE_S, env=self.env)
+        try:
+            return self.pool.submit(Parcel(tasks, self.env)).result()
+        except Exception:
+            self.pool = None
+            raise
+
+    def stop(self) -> None:
+        if self.pool is not None:
+            self.pool.shutdown(kill_workers=True)
+
+
+class Submitit:
+    """A new process for each pack, started as Slurm would start it."""
+
+    def __init__(self, env: Env, executor: Any) -> None:
+        self.env, self.executor = {"CUDA_VISIBLE_DEVICES": ",".join(visible_gpus())} | env, executor  # it hides GPUs
+        self.job: Any = None
+
+    def run(self, tasks: Pack) -> list[bool]:
+        self.job = self.executor.submit(Parcel(tasks, self.env))
+        return self.job.result()
+
+    def stop(self) -> None:
+        if self.job is not None and not self.job.done():
+            self.job.cancel(check=False)
+
+
+def visible_gpus() -> list[str]:
+    count, named = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return named.split(",")[:count] if named else list(map(str, range(count)))
+
+
+def environments(packs: int, workers: int | None, devices: set[str], gpus: Sequence[str], cores: int) -> list[Env]:
+    """One for each worker. By default there is a worker for each GPU that the `devices` use, or else for each core."""
+    named = {device for device in devices if ":" in device}
+    shared = [] if named or devices == {"cpu"} else gpus
+    workers = min(workers or len(named) or len(shared) or cores, packs)
+    threads = dict.fromkeys(THREAD_VARIABLES, str(max(cores // workers, 1)))
+    return [threads | ({"CUDA_VISIBLE_DEVICES": shared[i % len(shared)]} if shared else {}) for i in range(workers)]
+
+
+def run(packs: Sequence[Pack], n_jobs: int, start: Callable[[Env], Worker]) -> Ended:
+    from joblib import cpu_count, effective_n_jobs
+
+    wanted = None if n_jobs == -1 else effective_n_jobs(n_jobs)
+    devices = {task.job.execution.device for pack in packs for task in pack}
+    workers = [start(env) for env in environments(len(packs), wanted, devices, visible_gpus(), cpu_count())]
+    idle: SimpleQueue[Worker] = SimpleQueue()
+    for worker in workers:
+        idle.put(worker)
+
+    def serve(pack: Pack) -> list[tuple[Task, bool]]:
+        worker = idle.get()
+        try:
+            return outcomes(pack, lambda: worker.run(pack))
+        finally:
+            idle.put(worker)
+
+    threads = ThreadPoolExecutor(len(workers))
+    try:
+        for future in as_completed([threads.submit(serve, pack) for pack in packs]):
+            yield from future.result()
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+        for worker in workers:
+            worker.stop()

@@ -1,0 +1,113 @@
+import math
+from pathlib import Path
+
+import pytest
+
+from facetorch.cli import campaign, workers
+from facetorch.cli.launchers import Launcher
+from facetorch.cli.planner import Planner
+from facetorch.evaluation.run import Run
+from facetorch.pipeline import evaluate
+from facetorch.report.spreadsheet import read_csv
+from tests.pipeline.toy import Centred, assert_same_scores, computed
+
+
+@pytest.fixture
+def sweep(cli, toy, people, warm, no_report, monkeypatch):
+    monkeypatch.setattr("facetorch.report.sweep_figure.save_figure", lambda *arguments: [])
+
+    def run(*words):
+        status, out, _ = cli("evaluate", people, "-m", *toy, *words)
+        [summary] = Path().rglob("summary.csv")
+        return status, out, [row | {"folder": summary.parent / row["job"]} for row in read_csv(summary)]
+
+    return run
+
+
+def test_a_repeat_does_nothing_and_a_larger_grid_only_the_new_points(sweep, people):
+    status, _, rows = sweep("method.step=16,4", "method.power=1,2")
+    assert (
+        status == 0 and [(row["method.step"], row["status"]) for row in rows] == [("4", "ok")] * 2 + [("16", "ok")] * 2
+    )
+    assert rows[0]["job"].startswith("method.step=4,method.power=1_")
+    run = Run.load(rows[0]["folder"])
+    assert_same_scores(run, evaluate(people, Centred(step=4, power=1)))
+    assert float(rows[0]["shape.all.eer"]) == run.metrics["scores"]["shape"]["all"]["eer"]
+
+    def stamps():
+        return [(row["folder"] / "metrics.json").stat().st_mtime_ns for row in rows]
+
+    before = stamps()
+    assert "4 already finished" in sweep("method.step=16,4", "method.power=1,2")[1]
+    _, out, grown = sweep("method.power=1,2", "method.step=range(4,17,6)")
+    assert "6 jobs" in out and "4 already finished" in out and len(grown) == 6 and stamps() == before
+
+
+def test_a_failed_job_hides_no_other(sweep, cli):
+    status, out, rows = sweep("method.fault=raise,none", "--out", "out")
+    assert status == 1 and [row["status"] for row in rows] == ["ok", "failed"]
+    assert rows[1]["error"] == "RuntimeError: no features today" and rows[1]["error"] in out
+    assert "Traceback" in (rows[1]["folder"] / "error.txt").read_text() and cli("summarize", "out")[0] == 1
+
+
+def test_jobs_with_other_fixed_settings_stay_apart(sweep):
+    sweep("protocol.seed=0,1", "--out", "out")
+    _, _, rows = sweep("protocol.seed=0,1", "method.step=4", "--out", "out")
+    assert sorted(row["method.step"] for row in rows) == ["4", "4", "8", "8"]
+    assert [row["jobs"] for row in read_csv(Path("out/summary_mean.csv"))] == ["2", "2"]
+
+
+def test_joblib_survives_a_killed_worker_and_merges_shards(sweep, cli, people):
+    words = "method.fault=die,none", "shards=2", "block_scans=2", "pack=2", "--out", "out"
+    status, _, rows = sweep(*words, "hydra/launcher=joblib", "hydra.launcher.n_jobs=1")
+    assert status == 1 and [row["status"] for row in rows] == ["incomplete", "ok"]
+    run = Run.load(rows[1]["folder"])
+    assert computed(run) == {}
+    assert_same_scores(run, evaluate(people, Centred()), rtol=1e-5, atol=0)
+    assert "incomplete; repeat the sweep" in cli("summarize", "out")[1]
+
+
+def test_submitit_runs_a_pack_of_jobs_in_one_process(sweep):
+    status, _, rows = sweep("method.step=4,8", "pack=2", "hydra/launcher=submitit_local", "--out", "out")
+    assert status == 0 and len(rows) == 2 and len(list(Path("out/.submitit").glob("*.out"))) == 1
+
+
+def test_slurm_asks_for_one_gpu_a_job(cli, toy, people, warm, tmp_path, monkeypatch):
+    for name in "sbatch", "srun", "squeue":
+        (tmp_path / name).write_text(f'#!/bin/sh\n/bin/cp "$1" {tmp_path}/script\necho invalid partition >&2\nexit 1\n')
+        (tmp_path / name).chmod(0o755)
+    words = "evaluate", people, *toy, "-m", "method.step=1,2,3,4,5", "pack=2", "device=cuda", "hydra/launcher=slurm"
+    monkeypatch.setenv("PATH", str(tmp_path / "nothing"))
+    assert "not on PATH" in cli(*words)[2]
+    monkeypatch.setenv("PATH", str(tmp_path))
+    status, _, error = cli(*words, "hydra.launcher.partition=big")
+    assert status == 1 and "Slurm refused the jobs: invalid partition" in error
+    script = (tmp_path / "script").read_text()
+    assert all(f"#SBATCH --{option}" in script for option in ("gpus-per-node=1", "array=0-2", "partition=big"))
+
+
+@pytest.mark.parametrize(
+    "packs, wanted, devices, gpus, expected",
+    [
+        (9, None, {"auto"}, ["4", "7"], [("4", "8"), ("7", "8")]),
+        (9, 3, {"cuda"}, ["4", "7"], [("4", "5"), ("7", "5"), ("4", "5")]),
+        (9, None, {"cuda:1"}, ["4", "7"], [(None, "16")]),
+        (2, None, {"cpu"}, ["4", "7"], [(None, "8")] * 2),
+        (99, None, {"auto"}, [], [(None, "1")] * 16),
+    ],
+)
+def test_workers_share_gpus_and_cores(packs, wanted, devices, gpus, expected):
+    found = workers.environments(packs, wanted, devices, gpus, cores=16)
+    assert [(env.get("CUDA_VISIBLE_DEVICES"), env["OMP_NUM_THREADS"]) for env in found] == expected
+
+
+def test_jobs_return_their_objective_to_a_sweeper(toy, people, warm, no_report, tmp_path, cli):
+    planner = Planner(people, Path(toy[1]))
+    fixed = [*toy[2:], "objective=shape.neutral.rank1"]
+    base = planner.hydra.base(fixed)
+    runner = campaign._Sweep(planner, Launcher(base.hydra.launcher), tmp_path / "out ${x}", ["method.fault"])
+    returned, launch = [], runner.launch
+    runner.launch = lambda *arguments, **options: returned.extend(launch(*arguments, **options)) or returned
+    planner.hydra.optimize(base, [*fixed, "method.fault=none,raise"], runner, runner.out)
+    expected = evaluate(people, Centred()).metrics["scores"]["shape"]["neutral"]["rank1"]
+    assert returned[0].return_value == expected and math.isnan(returned[1].return_value)

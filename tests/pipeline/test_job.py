@@ -1,0 +1,140 @@
+"""Resuming, shards, and whose folder it is."""
+
+import errno
+import itertools
+import stat
+from pathlib import Path
+
+import pytest
+
+from facetorch import FacetorchError
+from facetorch.datasets import Auto
+from facetorch.evaluation.protocols import AllAgainstAll
+from facetorch.evaluation.run import Run
+from facetorch.evaluation.settings import Reporting
+from facetorch.normalize import Normalize
+from facetorch.pipeline import Cache, Execution, evaluate
+from facetorch.pipeline.blocks import Shard
+from facetorch.pipeline.experiment import Experiment
+from facetorch.pipeline.job import RESUME, Job
+from facetorch.report import jobs
+from tests.pipeline.toy import TOY, Heights, assert_same_scores, computed, read_manifest, write_manifest
+
+pytestmark = pytest.mark.usefixtures("no_report")
+
+
+def job(people, out, **execution):
+    experiment = Experiment(Auto().records(people), TOY, Normalize(), AllAgainstAll(), Reporting(rounds=0))
+    return Job.at(out, experiment, Execution(block_scans=3, **execution))
+
+
+@pytest.fixture(scope="module")
+def whole(people):
+    plan = job(people, Path(), cache=Cache(dir=None))
+    return plan.experiment.run(plan.execution.start())
+
+
+def files(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_an_interrupted_run_without_a_cache_resumes_at_its_block(people, tmp_path, whole, monkeypatch):
+    plan, calls, compare = job(people, tmp_path / "out", cache=Cache(dir=None)), itertools.count(), Heights.compare
+
+    def interrupted(*arguments):
+        if next(calls) == 8:
+            raise KeyboardInterrupt
+        return compare(*arguments)
+
+    monkeypatch.setattr(Heights, "compare", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        plan.run()
+    assert jobs.state(plan.folder) == "incomplete" and stat.S_IMODE((plan.folder / RESUME).stat().st_mode) == 0o700
+    run = plan.run()
+    assert computed(whole)["scores"] == 12 and computed(run) == {"scores": 4, "features": 3}
+    assert_same_scores(run, whole)
+    assert plan.run() is None and not (plan.folder / RESUME).exists() and not Cache().dir.exists()
+
+
+@pytest.mark.parametrize("count", [2, 5, 20])
+def test_shards_merge_to_the_same_scores_even_if_the_cache_is_cleared(people, warm, tmp_path, whole, count):
+    plan = job(people, tmp_path / "out")
+    plan.claim()
+    before = Heights.comparisons[0]
+    for index in reversed(range(count)):
+        plan.run_shard(Shard(index, count))
+    assert Heights.comparisons[0] - before == 12
+    for entry in warm.entries():
+        if entry.stage != "faces":
+            entry.path.unlink()
+    run = plan.run()
+    assert computed(run) == {}
+    assert_same_scores(run, whole)
+
+
+def test_a_full_disk_at_any_write_loses_nothing(people, warm, tmp_path, whole, monkeypatch):
+    plan, replace = job(people, tmp_path / "out"), Path.replace
+    written = set()
+
+    def filling(partial, path):
+        """Each attempt has room for one file more than the last."""
+        if path not in written and plan.folder in path.parents:
+            written.add(path)
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return replace(partial, path)
+
+    monkeypatch.setattr(Path, "replace", filling)
+    before, run = Heights.comparisons[0], None
+    while run is None:
+        try:
+            run = plan.run()
+        except OSError as error:
+            assert error.errno == errno.ENOSPC and jobs.state(plan.folder) != "ok"
+            assert not list(tmp_path.rglob("*.partial"))
+    assert len(written) > 15 and Heights.comparisons[0] - before == 12
+    assert_same_scores(Run.load(plan.folder), whole)
+
+
+def test_results_of_other_settings_data_or_code_are_left_alone(data, warm, tmp_path, monkeypatch):
+    out = tmp_path / "out"
+    first = evaluate(data, Heights(), out=out)
+    saved = files(out)
+    assert_same_scores(evaluate(data, Heights(), out=out), first)
+    with pytest.raises(FacetorchError, match=r"other settings \(method.shape.step=8, not 4\)"):
+        evaluate(data, Heights(step=4), out=out)
+    with monkeypatch.context() as patch, pytest.raises(FacetorchError, match="results of code"):
+        patch.setattr("facetorch.pipeline.job._code_key", lambda experiment: "newer")
+        evaluate(data, Heights(), out=out)
+    rows = read_manifest(data)
+    write_manifest(data, [*rows[:-1], rows[-1] | {"subject": rows[0]["subject"]}])
+    with pytest.raises(FacetorchError, match="other data"):
+        evaluate(data, Heights(), out=out)
+    assert files(out) == saved
+    (out / jobs.CLAIM).unlink()
+    with pytest.raises(FacetorchError, match="results of something else"):
+        evaluate(data, Heights(), out=out)
+
+
+def test_a_failure_leaves_its_traceback_and_frees_the_folder(people, warm, tmp_path):
+    with pytest.raises(RuntimeError):
+        evaluate(people, Heights(fault="raise"), out=tmp_path)
+    assert (
+        jobs.reason(tmp_path) == "RuntimeError: no features today"
+        and "in describe" in (tmp_path / jobs.ERROR).read_text()
+    )
+    evaluate(people, Heights(), out=tmp_path)
+    assert jobs.state(tmp_path) == "ok" and not (tmp_path / jobs.ERROR).exists()
+
+
+def test_damaged_results_are_made_again(people, warm, tmp_path):
+    first = evaluate(people, Heights(), out=tmp_path)
+    (tmp_path / jobs.RESULT).write_bytes(b"")
+    evaluate(people, Heights(), out=tmp_path)
+    assert_same_scores(Run.load(tmp_path), first)
+
+
+def test_a_queued_job_refuses_scans_that_changed_since_it_was_planned(data, warm, tmp_path):
+    plan = job(data, tmp_path / "out")
+    (data / "00.ply").write_bytes(b"")
+    with pytest.raises(FacetorchError, match="changed after this job was planned"):
+        plan.run()
