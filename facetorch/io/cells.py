@@ -5,7 +5,20 @@ import numpy as np
 
 from facetorch.errors import ScanError
 from facetorch.io.limits import MAX_POINTS
-from facetorch.io.text import CR, HASH, LF, QUOTE, SPACE, TAB, byte_at, line_end, line_number, number_at, unexpected
+from facetorch.io.text import (
+    CR,
+    HASH,
+    LF,
+    QUOTE,
+    SPACE,
+    TAB,
+    byte_at,
+    kernel,
+    line_end,
+    line_number,
+    number_at,
+    unexpected,
+)
 
 _DONE, _NO_NUMBER, _RAGGED, _NO_ROOM = range(4)
 _END_OF_FILE = 26  # Ctrl-Z, from old Windows programs
@@ -27,7 +40,7 @@ def table(data: bytes, start: int, columns: int, wanted: list[int], separator: s
     return rows[:count]
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _cell_end(text: np.ndarray, position: int, separator: int) -> int:
     quoted = position > 0 and byte_at(text, position - 1) == QUOTE
     while True:
@@ -38,7 +51,7 @@ def _cell_end(text: np.ndarray, position: int, separator: int) -> int:
         position += 1
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _after_not_available(text: np.ndarray, start: int) -> int:
     """The end of NA, n/a or #N/A; otherwise `start`."""
     n = start + (byte_at(text, start) == HASH)
@@ -54,7 +67,8 @@ def _fill(
     count, row, needed = 0, np.empty(rows.shape[1], np.float32), np.flatnonzero(slots >= 0)[-1] + 1
     while position < len(text):
         column, filled, in_cell = 0, 0, False  # `in_cell`: this cell already has its value
-        row[:] = np.nan
+        for slot in range(len(row)):
+            row[slot] = np.nan
         while True:
             byte = byte_at(text, position)
             if byte in (LF, CR):

@@ -14,7 +14,7 @@ from facetorch.io.companions import Companions, find, image_beside
 from facetorch.io.images import grid_colors, opened
 from facetorch.io.limits import MAX_BYTES, MAX_POINTS, check_length, check_limit
 from facetorch.io.polygons import stack_columns
-from facetorch.io.xyz import MOST_COLUMNS, scan_from_rows
+from facetorch.io.xyz import LEAST_ROWS, MOST_COLUMNS, scan_from_rows
 from facetorch.scan import Scan
 from facetorch.settings import Settings
 
@@ -39,7 +39,10 @@ def is_scan(path: Path) -> bool:
         return False
     if path.suffix.lower() == ".npy":
         shape, dtype = _array_header(path)
-        return _array_kind(shape, dtype) is not None and (dtype.itemsize > 1 or named_depth)
+        kind = _array_kind(shape, dtype)
+        if kind == "points":
+            return max(shape) >= LEAST_ROWS and dtype.kind == "f"  # integers would be a mesh's triangles
+        return kind is not None and (dtype.itemsize > 1 or named_depth)
     with opened(path) as image:
         if image.mode.startswith(("I", "F")):
             return True

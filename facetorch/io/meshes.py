@@ -1,4 +1,4 @@
-"""The other mesh formats, through trimesh: STL, OFF, glTF, COLLADA and 3MF."""
+"""The other mesh formats, through trimesh: STL, glTF, COLLADA, 3MF and 3DXML."""
 
 import io
 import json
@@ -13,10 +13,9 @@ from facetorch.errors import ScanError
 from facetorch.io.companions import Companions, find_named
 from facetorch.io.images import read_texture
 from facetorch.io.limits import MAX_BYTES, MAX_PIXELS, MAX_POINTS, MAX_TRIANGLES, check_length, check_limit, read_bytes
-from facetorch.io.polygons import could_grow
 from facetorch.scan import Scan
 
-SUFFIXES = (".stl", ".off", ".glb", ".gltf", ".dae", ".3mf")
+SUFFIXES = (".stl", ".glb", ".gltf", ".dae", ".zae", ".3mf", ".3dxml")
 
 
 def companions(path: Path) -> Companions:
@@ -33,7 +32,7 @@ def read(path: Path, found: Companions) -> Scan:
     files = {name: find_named(path.parent, unquote(name)) for name in _linked_names(path)}
     resolver = trimesh.resolvers.ZipResolver({name: read_bytes(file) for name, file in files.items() if file})
     try:
-        data = _checked(data, kind, path)
+        _check(data, kind, path)
         scene = trimesh.load(io.BytesIO(data), kind, resolver=resolver, force="scene", process=False)
         geometry = _joined(scene)
         if found.texture and getattr(geometry.visual, "uv", None) is not None:
@@ -67,9 +66,9 @@ def _joined(scene: Any) -> Any:
     return scene.to_mesh() if meshes else sum((clouds := scene.dump())[1:], clouds[0])
 
 
-def _checked(data: bytes, kind: str, path: Path) -> bytes:
-    """Refuses what trimesh would allocate for, or would read as fewer or invented points."""
-    if kind == "3mf":
+def _check(data: bytes, kind: str, path: Path) -> None:
+    """Refuses what trimesh would allocate for, or would silently read in part."""
+    if kind in ("zae", "3mf", "3dxml"):
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             check_limit(sum(member.file_size for member in archive.infolist()), MAX_BYTES, "bytes when unpacked")
     elif kind in ("glb", "gltf"):
@@ -85,20 +84,6 @@ def _checked(data: bytes, kind: str, path: Path) -> bytes:
         if re.match(rb"\s*solid[^\n]*\s*facet", data[:1024], re.I):
             raise ScanError("it is truncated: it has no endsolid")
         check_length(len(data), 84 + 50 * promised, "bytes")
-    elif kind == "off" and data[-1:].strip():
-        return _without_cut_face(data)
-    return data
-
-
-def _without_cut_face(data: bytes) -> bytes:
-    """An OFF file that may end inside its last face's last index, with that face given no area."""
-    body, _, line = data.rpartition(b"\n")
-    words = line.split()
-    if not words[0].isdigit():
-        return body
-    counts = re.search(rb"OFF\s+(?:#.*\s+)*(\d{1,12})", data[:4096])
-    whole = len(words) > int(words[0]) + 1 or (counts and not could_grow(int(words[-1]), int(counts[1])))
-    return data if whole else body + b"\n3 0 0 0\n"
 
 
 def _linked_names(path: Path) -> list[str]:

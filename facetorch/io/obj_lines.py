@@ -21,6 +21,7 @@ from facetorch.io.text import (
     ZERO,
     byte_at,
     is_digit,
+    kernel,
     line_end,
     may_be_cut,
     number_at,
@@ -76,7 +77,7 @@ def parse(data: bytes) -> Lines:
     )
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _next_word(text: np.ndarray, position: int) -> tuple[int, bool]:
     """Skips blanks, and line breaks after a backslash. Also tells whether the line has another word."""
     while True:
@@ -89,7 +90,7 @@ def _next_word(text: np.ndarray, position: int) -> tuple[int, bool]:
             return position, byte > SPACE and byte != HASH
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _index_at(text: np.ndarray, start: int, count: int) -> tuple[int, int]:
     """An index from 0, where the file counts from 1 or back from `count`; negative if invalid. And its end."""
     backwards = byte_at(text, start) == ord("-")

@@ -69,7 +69,10 @@ def companions(path: Path) -> Companions:
 
 def read(path: Path, found: Companions) -> Scan:
     data = read_bytes(path)
-    header = _header(data)
+    return scan_of(data, _header(data), found)
+
+
+def scan_of(data: bytes, header: Header, found: Companions) -> Scan:
     tables = _text_tables(data, header) if header.is_text else _tables(data, header.end, header.elements, "bytes")
     vertices, faces = tables.get("vertex", Table()), tables.get("face", Table())
     points = vertices.columns(("x", "y", "z"))

@@ -12,7 +12,7 @@ import numpy as np
 from isal import isal_zlib
 
 from facetorch.errors import ScanError
-from facetorch.io import bosphorus, depth, frgc, meshes, obj, pcd, ply, rap3df, vrml, xyz
+from facetorch.io import bosphorus, depth, frgc, meshes, obj, off, pcd, ply, rap3df, vrml, xyz
 from facetorch.io.companions import Companions
 from facetorch.scan import Scan
 
@@ -24,6 +24,7 @@ _FORMATS: dict[str, ModuleType] = {
     **dict.fromkeys((".wrl", ".wrl.gz", ".wrz", ".vrml"), vrml),
     **dict.fromkeys(meshes.SUFFIXES, meshes),
     ".bnt": bosphorus,
+    ".off": off,
     ".pcd": pcd,
     ".data": rap3df,
     **dict.fromkeys((".png", ".tif", ".tiff", ".pgm", ".npy"), depth),
@@ -45,7 +46,7 @@ class FileReader(depth.DepthSettings):
             if texture and scan.colors is None:
                 raise ScanError(f"it has no texture coordinates with which to apply {texture}")
         found.report_missing(file)
-        return scan
+        return replace(scan, colors=None) if found.texture is None and _has_one_color(scan) else scan
 
     def files(self, path: str, texture: str = "") -> list[Path]:
         file = Path(path)
@@ -76,6 +77,14 @@ def is_scan(path: str | os.PathLike[str]) -> bool:
             return not hasattr(module, "is_scan") or module.is_scan(file)
     except ScanError:
         return "depth" in file.stem.lower() or file.suffix.lower() == ".npy"
+
+
+def _has_one_color(scan: Scan) -> bool:
+    """Exporters give an untextured scan one colour all over, which would match every other such scan."""
+    if scan.colors is None or scan.image is not None:
+        return False
+    colors = scan.colors.numpy()
+    return all((some == colors[0]).all() for some in (colors[:: len(colors) // 64 + 1], colors))
 
 
 def _format_of(path: Path) -> ModuleType | None:

@@ -12,6 +12,10 @@ _POWERS = np.array([float(10**exponent) for exponent in range(309)])
 _NOT_FINITE = np.frombuffer(b"naninf", np.uint8)
 _LAST_DECIMALS = re.compile(rb"[.,](\d+(?:[eE][-+]\d+)?)[ \t]*(?:[\r\n]|\Z)")
 
+# For functions that allocate nothing. Counting references to the text would take a third of their time.
+kernel = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+inlined = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False, forceinline=True)
+
 
 def numbers(data: bytes, start: int, stop: int, most: int) -> np.ndarray:
     """The numbers in data[start:stop], between blanks, commas and # comments. More than `most` is an error."""
@@ -53,25 +57,25 @@ def may_be_cut(data: bytes) -> bool:
     return len(lines) < 2 or not all(endings) or len({len(ending[1]) for ending in endings if ending}) > 1
 
 
-@numba.njit(cache=True, nogil=True, forceinline=True)
+@inlined
 def byte_at(text: np.ndarray, position: int) -> int:
     """A byte, or a line feed past the end."""
     return np.int64(text[np.uint64(position)]) if position < len(text) else LF  # type: ignore[return-value]
 
 
-@numba.njit(cache=True, nogil=True, forceinline=True)
+@inlined
 def is_digit(text: np.ndarray, position: int) -> bool:
     return bool(np.uint64(byte_at(text, position) - ZERO) < np.uint64(10))
 
 
-@numba.njit(cache=True, nogil=True, forceinline=True)
+@inlined
 def line_end(text: np.ndarray, position: int) -> int:
     while byte_at(text, position) != LF and byte_at(text, position) != CR:
         position += 1
     return position
 
 
-@numba.njit(cache=True, nogil=True, forceinline=True, error_model="numpy")
+@inlined
 def number_at(text: np.ndarray, start: int, point: int) -> tuple[float, int]:
     """The number at `start` and where it ends, which is `start` if there is none. `point` is the decimal mark."""
     sign = byte_at(text, start)
@@ -107,7 +111,7 @@ def number_at(text: np.ndarray, start: int, point: int) -> tuple[float, int]:
     return -value if sign == MINUS else value, position
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _exponent_at(text: np.ndarray, start: int) -> tuple[int, int]:
     sign = byte_at(text, start + 1)
     first = position = start + 1 + (sign == MINUS or sign == PLUS)  # noqa: SIM109
@@ -118,7 +122,7 @@ def _exponent_at(text: np.ndarray, start: int) -> tuple[int, int]:
     return -power if sign == MINUS else power, position if position > first else start
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _after_not_finite(text: np.ndarray, start: int, after_hash: bool) -> int:
     """The end of nan, inf, infinity or nan(ind), or of what follows the hash in Windows' 1.#QNAN and 1.#IND."""
     known = after_hash and byte_at(text, start) in (ord("Q"), ord("I"), ord("S"))
@@ -133,7 +137,7 @@ def _after_not_finite(text: np.ndarray, start: int, after_hash: bool) -> int:
     return position
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _fill(text: np.ndarray, words: np.ndarray, position: int, values: np.ndarray) -> tuple[int, int]:
     count = 0
     while position < len(text):

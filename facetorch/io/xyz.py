@@ -16,7 +16,7 @@ from facetorch.scan import Scan
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:\.\d*|,\d+)?|[.,]\d+)(?:e[-+]?\d+)?|nan|inf)", re.I | re.A)
 _NAME = re.compile(r"[#/%\s]*(?:(?:points?|pos|position|coord)[._ ]?)?([a-z]+?)(?:[ _]+(?:mm|cm|m)|\s*[(\[]\w+[)\]])?")
 _COLOR_NAMES = ("r", "g", "b"), ("red", "green", "blue"), ("rf", "gf", "bf")
-_LEAST_ROWS = 200  # a shorter table found in a folder lists landmarks or results, not a surface
+LEAST_ROWS = 200  # a shorter table found in a folder lists landmarks or results, not a surface
 MOST_COLUMNS = 10  # without names; anything wider is an image
 
 
@@ -38,7 +38,7 @@ def is_scan(path: Path) -> bool:
         layout = _layout(_utf8(head))
     except ScanError:
         return False
-    long_enough = len(head) == HEAD_BYTES or len(_utf8(head).splitlines()) >= _LEAST_ROWS
+    long_enough = len(head) == HEAD_BYTES or len(_utf8(head).splitlines()) >= LEAST_ROWS
     return long_enough and not {"path", "subject"} & set(layout.names)
 
 

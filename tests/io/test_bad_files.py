@@ -119,7 +119,7 @@ EDITS = st.lists(
 
 @pytest.mark.parametrize("name", [name for name in WRITERS if name not in ("rap3df-2", "depth-tiff", "gltf", "abs.gz")])
 def test_fuzzed_files_give_a_sound_scan_or_a_scan_error(name, tmp_path):
-    grid = blob(6, 6) if "depth" not in name else blob(12, 12)
+    grid = blob(12, 12) if "depth" in name else blob(6, 6)
     path = WRITERS[name](tmp_path, "a", grid.moved(np.eye(3) / 10) if name == "range" else grid)
     files = {file: file.read_bytes() for file in [path, *tmp_path.glob("*.mtl"), *tmp_path.glob("*.json")]}
 

@@ -150,6 +150,11 @@ def test_a_point_that_is_not_finite_goes_with_its_triangles(name, word, tmp_path
     assert _triangles(scan) == {t for t in _triangles(whole) if tuple(whole.points[lost].tolist()) not in t}
 
 
+def test_one_colour_all_over_is_no_texture(tmp_path):
+    grey = replace(GRID, colors=np.full_like(GRID.colors, 192))
+    assert read_scan(WRITERS["ply"](tmp_path, "a", grey)).colors is None
+
+
 def test_threads_read_the_same(tmp_path):
     jobs = [(name, WRITERS[name](tmp_path, f"scan{index}", GRID)) for index, name in enumerate(WRITERS)]
     with ThreadPoolExecutor(4) as pool:

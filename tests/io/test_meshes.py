@@ -166,6 +166,16 @@ def test_vrml_point_sets_are_joined_unless_they_are_moved_apart(tmp_path):
         read_scan(save(tmp_path / "a.wrl", f"#VRML V2.0\n{shape} Transform {{ translation 5 0 0 children {shape} }}"))
 
 
+def test_off_with_colours_comments_and_mixed_polygons(tmp_path):
+    rows = [" ".join(map(str, [*point, *color, 1])) for point, color in zip(SQUARE, CORNER_COLORS, strict=True)]
+    text = "\n".join(
+        ["# a square", "COFF", "", "4 2 0", "# points", *rows, "3 0 1 2 9 9 9", "4 0 1 2 3 9 9 9 # a quad"]
+    )
+    scan = read_scan(save(tmp_path / "a.off", text))
+    assert scan.points.tolist() == SQUARE and scan.colors.tolist() == CORNER_COLORS
+    assert scan.triangles.tolist() == [[0, 1, 2], [0, 1, 2], [0, 2, 3]]
+
+
 def test_gltf_nodes_are_put_in_their_places(tmp_path):
     import trimesh
 

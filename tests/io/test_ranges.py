@@ -137,7 +137,7 @@ def test_stray_files_are_not_scans(tmp_path):
     for name in ("._a.ply", ".DS_Store", "Thumbs.db", "a.mtl", "k1_box_xyz_ir.data", "k1_box_xy_depth.data", "b.png"):
         (tmp_path / name).write_bytes(b"\0\5\x16\7")
     (tmp_path / "folder.ply").mkdir()
-    save(tmp_path / "a_ir.png"), save(tmp_path / "a_landmarks.npy", np.ones((68, 3)))
+    save(tmp_path / "a_ir.png"), save(tmp_path / "a.npy", np.ones((68, 3)))
     assert not any(map(is_scan, tmp_path.iterdir()))
 
 
