@@ -19,7 +19,7 @@ from facetorch.pipeline.blocks import Shard
 from facetorch.pipeline.experiment import device_name
 from facetorch.pipeline.job import file_name
 from facetorch.report import jobs
-from facetorch.report.sweep import measures, text
+from facetorch.report.sweep import check_free, measures, text
 from facetorch.report.tables import Metrics, closing_table
 from facetorch.storage.keys import key, within
 
@@ -74,6 +74,7 @@ def sweep(planner: Planner, overrides: Sequence[str], out: Path | None) -> int:
         label = file_name(f"{planner.data_name}_sweep_{','.join(sorted(swept))}")
         out = (RUNS / f"{label}_{key(str(planner.data), deciding, sorted(swept))[:8]}").absolute()
 
+    check_free(out)
     runner = _Sweep(planner, Launcher(base.hydra.launcher), out, swept)
     if base.hydra.sweeper._target_.endswith(".BasicSweeper"):
         runner.run(hydra.grid(overrides, params))  # type: ignore[arg-type]

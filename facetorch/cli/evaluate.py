@@ -10,7 +10,7 @@ EXAMPLES = """examples:
   facetorch evaluate                                  the built-in synthetic faces
   facetorch evaluate scans/ --out runs/first          a folder with one subfolder per person
   facetorch evaluate FRGC dataset=frgc protocol=mian method=gervei_2dpca
-  facetorch evaluate scans.csv -m patches.radius_mm=15,20,30 seed=0,1,2 hydra/launcher=slurm
+  facetorch evaluate manifest.csv -m patches.radius_mm=15,20,30 seed=0,1,2 hydra/launcher=slurm
 """
 
 
@@ -32,9 +32,12 @@ def run(args: argparse.Namespace) -> int:
         raise FacetorchError(f"{paths[1]}: give one DATA, and write settings as key=value with no spaces")
 
     from facetorch.cli import campaign
+    from facetorch.cli.planner import Planner
 
     if args.show:
         return campaign.show(overrides, args.config_dir)
     out = args.out and args.out.expanduser().absolute()
+    if out and out.is_file():
+        raise FacetorchError(f"--out {out}: this is a file; give a folder")
     start = campaign.sweep if args.multirun else campaign.single
-    return start(campaign.Planner(next(iter(paths), None), args.config_dir), overrides, out)
+    return start(Planner(next(iter(paths), None), args.config_dir), overrides, out)

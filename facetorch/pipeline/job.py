@@ -70,7 +70,7 @@ class Job:
         """What the folder holds that this job must not overwrite."""
         claim, state = jobs.read_claim(self.folder), jobs.state(self.folder)
         if claim is None:
-            return "results of something else" if state == "ok" else None
+            return next((f"{name} from something else" for name in jobs.OUTPUTS if (self.folder / name).exists()), None)
         before, now = claim["settings"], self.identity["settings"]
         if state != "failed" and before != now:
             name = next(name for name in {**now, **before} if before.get(name, ...) != now.get(name, ...))
@@ -84,7 +84,7 @@ class Job:
 
     def check(self) -> None:
         if found := self.conflict():
-            raise FacetorchError(f"{self.folder} holds {found}; choose another --out, or remove that folder")
+            raise FacetorchError(f"{self.folder} holds {found}; choose another --out")
 
     def finished(self) -> bool:
         """Whether the results are there, and none of the scans that could not be read has become readable."""
@@ -155,7 +155,7 @@ class Job:
             yield
         except Exception as error:
             text = f"{type(error).__name__}: {' '.join(str(error).split())}\n\n{traceback.format_exc()}"
-            if self.conflict() is None:
+            if (self.folder / jobs.CLAIM).exists() and self.conflict() is None:
                 with suppress(OSError), replacing(self.folder / jobs.ERROR) as file:  # the disk may be full
                     file.write(text.encode(errors="backslashreplace"))
             raise

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from facetorch.errors import FacetorchError
 
 CLAIM, RESULT, ERROR = "job.json", "metrics.json", "error.txt"
+OUTPUTS = (RESULT, ERROR, "scores.npz", "scans.csv", "report.html", "table.csv", "table.md", "table.tex", "figures")
 FORMAT = 1  # of job.json
 
 State = Literal["ok", "failed", "incomplete"]

@@ -14,9 +14,17 @@ from facetorch.report.formats import Cell, Table
 from facetorch.report.spreadsheet import write_csv
 from facetorch.report.tables import ROW_NORMALIZED, UNSUPPORTED, Metrics, footnotes, percent, rate_names
 
+SUMMARIES = ("summary.csv", "summary_mean.csv", "summary.png", "summary.pdf")
 SEEDS = ("seed", "dataset.seed", "protocol.seed")
 GROUPS = ("method", "normalize", "dataset", "protocol")  # choosing one sets many keys
 COST = "seconds.scoring"  # describing and matching, whichever job paid for it: comparable between jobs
+
+
+def check_free(folder: Path) -> None:
+    """A summary only ever replaces the summary of the jobs beside it."""
+    taken = [name for name in SUMMARIES if (folder / name).exists()]
+    if taken and not any(folder.glob(f"*/{jobs.CLAIM}")):
+        raise FacetorchError(f"{folder} holds {taken[0]} from something else; choose another --out")
 
 
 def measures(metrics: Metrics) -> dict[str, float | None]:
@@ -135,7 +143,7 @@ class Sweep:
 
     def save(self, metric: str | None = None) -> list[Path]:
         shown, columns = self.shown(metric), self.columns
-        paths = [self.folder / "summary.csv", self.folder / "summary_mean.csv"]
+        each_csv, mean_csv, *pictures = (self.folder / name for name in SUMMARIES)
         each = (
             {name: row.keys.get(name) for name in self.keys}
             | {"status": row.status}
@@ -144,13 +152,14 @@ class Sweep:
             | row.about
             for row in self.rows
         )
-        write_csv(paths[0], each)
-        write_csv(paths[1], (_averaged(point, columns) for point in self.points))
-        if shown:
-            from facetorch.report.sweep_figure import save_figure
+        write_csv(each_csv, each)
+        write_csv(mean_csv, (_averaged(point, columns) for point in self.points))
+        if not shown:
+            return [each_csv, mean_csv]
+        from facetorch.report.sweep_figure import save_figure
 
-            paths += save_figure(self, shown)
-        return paths
+        save_figure(self, shown, pictures)
+        return [each_csv, mean_csv, *pictures]
 
     def table(self, metric: str | None = None) -> Table:
         shown, rows = self.shown(metric), []

@@ -23,8 +23,7 @@ MOST_CELLS = 12  # along one side of a heat map
 TIME = "Describing and matching (s)"
 
 
-def save_figure(sweep: Sweep, columns: Sequence[str]) -> list[Path]:
-    paths = [sweep.folder / f"summary.{suffix}" for suffix in ("png", "pdf")]
+def save_figure(sweep: Sweep, columns: Sequence[str], paths: Sequence[Path]) -> None:
     with mpl.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = draw(sweep, columns)
@@ -32,7 +31,6 @@ def save_figure(sweep: Sweep, columns: Sequence[str]) -> list[Path]:
             with replacing(path) as file:
                 figure.savefig(file, format=path.suffix[1:], dpi=DPI)
             figure.set_layout_engine("none")  # it is laid out now
-    return paths
 
 
 def draw(sweep: Sweep, columns: Sequence[str]) -> Figure:

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -95,3 +96,19 @@ def test_a_users_yaml_composes_channels_and_chooses_normalisation(tmp_path, monk
     )
     assert config.method.shape == Centred(step=7, power=1) and config.normalize.pose == "template"
     assert (config.method.texture.sift.count, config.method.texture.sift.best) == (50, 9)
+
+
+@pytest.mark.parametrize("name, sweep", [("scans.csv", []), ("summary.csv", ["-m", "seed=0,1"])])
+def test_a_users_own_file_is_never_replaced(cli, data, name, sweep):
+    manifest = (data / "manifest.csv").rename(data / name)
+    before = manifest.read_bytes()
+    status, _, error = cli("evaluate", manifest, "--out", data, *sweep)
+    assert status == 1 and f"{name} from something else" in error and manifest.read_bytes() == before
+
+
+def test_results_inside_the_data_are_not_taken_for_scans(cli, toy, people, warm):
+    for path in people.glob("*.ply"):
+        Path(path.stem[0]).mkdir(exist_ok=True)
+        shutil.copy(path, path.stem[0])
+    assert cli("evaluate", ".", *toy)[0] == 0
+    assert "Already finished" in cli("evaluate", ".", *toy)[1]

@@ -111,7 +111,7 @@ def test_results_of_other_settings_data_or_code_are_left_alone(data, warm, tmp_p
         evaluate(data, Heights(), out=out)
     assert files(out) == saved
     (out / jobs.CLAIM).unlink()
-    with pytest.raises(FacetorchError, match="results of something else"):
+    with pytest.raises(FacetorchError, match=r"metrics\.json from something else"):
         evaluate(data, Heights(), out=out)
 
 
