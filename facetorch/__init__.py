@@ -10,7 +10,13 @@ _HOMES = {
     "Faces": "facetorch.face",
     "FacetorchError": "facetorch.errors",
     "Features": "facetorch.face",
+    "Gallery": "facetorch.gallery",
+    "Method": "facetorch.methods.method",
     "Scan": "facetorch.scan",
+    "evaluate": "facetorch.pipeline",
+    "explain": "facetorch.report.explanation",
+    "explain_errors": "facetorch.report.errors",
+    "inspect": "facetorch.report.inspection",
     "match": "facetorch.matching",
     "read_scan": "facetorch.io",
 }

@@ -11,12 +11,17 @@ Axis = Literal["auto", "x", "-x", "y", "-y", "z", "-z"]
 
 class Normalize(Settings):
     pose: Literal["hotelling", "template", "otsu"] = "hotelling"
-    crop_mm: int = Field(80, ge=40, le=120)  # radius of the sphere around the nose tip; not used by `otsu`
+    crop_mm: int | None = Field(default=None, ge=40, le=120)  # see `radius_mm`; not used by `otsu`
     mirror: bool = True  # fill what a turned head hides from the side that it shows; not used by `otsu`
     units: Literal["auto", "mm", "cm", "m"] | PositiveFloat = "auto"  # a number is the mm in one unit of the file
     up: Axis = "auto"  # the file's axis from chin to forehead
     front: Axis = "auto"  # the file's axis along which the face looks
     max_residual_mm: PositiveFloat = 5.0  # a scan that the mean face fits worse has no face
+
+    @property
+    def radius_mm(self) -> int:
+        """Of the sphere kept around the nose tip. Unless set: the paper's 80, or with `template` the whole forehead."""
+        return self.crop_mm or (100 if self.pose == "template" else 80)
 
     @model_validator(mode="after")
     def _axes_differ(self) -> Self:

@@ -9,7 +9,7 @@ from facetorch.scan import Scan
 
 MOST_POINTS = 50_000  # a head with more is not sparse
 VOXEL_MM = 6.0
-LONELY = 0.4  # a cloud is sparse when this share of its voxels hold one point
+LONELY = 0.47  # a cloud is sparse when this share of its voxels hold one point
 NEIGHBOURS = 9
 LONGEST_EDGE_MM = 20.0
 

@@ -55,7 +55,7 @@ def _normalize(clouds: Sequence[Cloud], settings: Normalize, device: torch.devic
     pinned = ~known[:, 0, 0].isnan()
     pose = rough @ view
     tip = torch.where(pinned[:, None], known[..., 0], inverse(pose)[:, :3, 3])
-    reach_mm = otsu.SCENE_MM if settings.pose == "otsu" else settings.crop_mm + MARGIN_MM
+    reach_mm = otsu.SCENE_MM if settings.pose == "otsu" else settings.radius_mm + MARGIN_MM
     batch = batch.within(tip.float(), tensor([reach_mm / fit.view.unit_mm for fit in fits], torch.float32))
 
     if settings.pose == "otsu":
@@ -64,8 +64,8 @@ def _normalize(clouds: Sequence[Cloud], settings: Normalize, device: torch.devic
         pose[:, :3, 3] -= nearest
         residual = torch.maximum(residual, nearest.norm(dim=1))  # a nearest point off the nose is a bad fit
     else:
-        grid = Grid(2 * settings.crop_mm + 1, 1.0)
-        hotelling_mm = settings.crop_mm if settings.pose == "hotelling" else None
+        grid = Grid(2 * settings.radius_mm + 1, 1.0)
+        hotelling_mm = settings.radius_mm if settings.pose == "hotelling" else None
         pose = rounded(correct_pose(transform(pose, batch.points), transform(pose, known)[..., 0], hotelling_mm)) @ pose
         image, measured = resample(transform(pose, batch.points), batch.colors, grid, settings.mirror)
         pose[:, 2, 3] -= image[:, 0, grid.size // 2, grid.size // 2]
