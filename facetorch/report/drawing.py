@@ -47,9 +47,11 @@ def write_line(draw: ImageDraw, x: float, y: int, text: str, width: float, colou
 
 
 def cross(draw: ImageDraw, x: float, y: float, reach: int) -> None:
-    """A mark that leaves the point itself in view."""
+    """A mark that leaves the point itself in view, and shows on any skin."""
     for dx, dy in (1, 0), (-1, 0), (0, 1), (0, -1):
-        draw.line([(x + 2 * dx, y + 2 * dy), (x + reach * dx, y + reach * dy)], RED, 1 + reach // 10)
+        arm = [(x + 3 * dx, y + 3 * dy), (x + reach * dx, y + reach * dy)]
+        draw.line(arm, "white", 3 + reach // 10)
+        draw.line(arm, RED, 1 + reach // 10)
 
 
 def png(image: Image.Image) -> bytes:

@@ -185,7 +185,7 @@ def _write_charts(
         axes = (usual[0][0] if usual else guess.axes) if scan.failed or scan.doubtful else scan.view
         views = raw_views(cloud, ROTATIONS[axes], ZOOM_MM / guess.unit_mm)
         nose = scan.record.nose or (None if scan.failed else [scan.row[f"nose_{axis}"] for axis in "xyz"])
-        found = "" if nose is None else ", nose at x={:.5g}  y={:.5g}  z={:.5g}".format(*nose)
+        found = "" if nose is None else ". Marked: x={:.5g}  y={:.5g}  z={:.5g}".format(*nose)
         image = chart(views, f"#{entry.number}  {entry.name}:  {entry.failure or entry.verdict}{found}", nose)
         album.write(name := f"raw_{entry.number:04}.png", png(image))
         cell = csv_line([entry.path]).decode().rstrip("\r\n")

@@ -69,10 +69,19 @@ def raw_views(cloud: Cloud, rotation: np.ndarray, zoom: float | None = None) -> 
         side = 1.16 * float(np.abs(axes[:2] @ extent).max()) or 1.0
         order = np.abs(axes).argmax(1).tolist()
         turned = points[order] * points.new_tensor(axes.sum(1) / side)[:, None]
+        if title != "front":
+            turned[0] += _dither(turned[0])
         heights, shape, texture = _render(turned, colors if title == "front" else None)
         images = {title: shape} if texture is None else {title: shape, "front, in colour": texture}
         views += [View(name, axes, centre, side, heights, image) for name, image in images.items()]
     return views
+
+
+def _dither(depths: Tensor) -> Tensor:
+    """Offsets that spread depths over their step. A depth camera's would show as stripes from the side."""
+    steps = depths[:: len(depths) // 2048 + 1].unique().diff()
+    spread = torch.arange(len(depths), dtype=torch.float64, device=depths.device).mul_(0.618034).frac_().sub_(0.5)
+    return spread.float() * (min(float(steps.median()), 0.03) if len(steps) else 0.0)
 
 
 def _render(points: Tensor, colors: Tensor | None) -> tuple[Tensor, Image.Image, Image.Image | None]:
@@ -90,7 +99,7 @@ def _render(points: Tensor, colors: Tensor | None) -> tuple[Tensor, Image.Image,
     heights = around.nanmedian(0).values.where(solid, torch.nan)
     smooth = _neighbours(heights).nanmean(0)
     light = brightness(smooth[None], grid.pixel_mm)[0].nan_to_num(0.5)
-    shape = _enlarged(painted(light, solid.int(), (CLAY,), BACKGROUND))
+    shape = _enlarged(painted(0.2 + 0.8 * light, solid.int(), (CLAY,), BACKGROUND))
     if colors is None:
         return heights, shape, None
     front = grid.only(cells, points[2] > nearest[cells] - 3 * grid.pixel_mm)[None]

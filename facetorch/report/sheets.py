@@ -43,7 +43,7 @@ def tiles(faces: Faces) -> Iterator[bytes]:
         draw = ImageDraw(tile)
         for side, image in enumerate([shape, texture][: ok + textured]):
             tile.paste(Image.fromarray(image).resize((SIDE, SIDE), Image.Resampling.BILINEAR), (side * SIDE, 0))
-            cross(draw, side * SIDE + int(nose[0]), int(nose[1]), 6)
+            cross(draw, side * SIDE + int(nose[0]), int(nose[1]), 7)
         yield tile.tobytes()
 
 

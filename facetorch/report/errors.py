@@ -1,0 +1,130 @@
+"""Explaining the comparisons of a finished run, by making them again."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+
+import torch
+
+from facetorch.datasets import Auto, Dataset, Record
+from facetorch.errors import FacetorchError
+from facetorch.evaluation.mistakes import Mistake, worst_errors
+from facetorch.evaluation.pairs import Comparisons, Pairs
+from facetorch.evaluation.protocols import Protocol, Roles
+from facetorch.evaluation.run import Run
+from facetorch.methods.channel import Channel, Fitted
+from facetorch.methods.method import Method
+from facetorch.normalize import Normalize
+from facetorch.pipeline import MIAN, Cache, Execution, Work, load_faces
+from facetorch.pipeline.experiment import Experiment, Stages
+from facetorch.pipeline.features import learns
+from facetorch.report.explanation import Explanation, require_faces, take_apart
+
+TOLERANCE = 2e-3  # near-ties flip a few of greedy's picks between back ends
+
+
+def explain_errors(
+    run: Run | str | PathLike[str],
+    data: Sequence[Record] | str | PathLike[str] | None = None,
+    method: Method | Channel = MIAN,
+    *,
+    count: int = 5,
+    channel: str | None = None,
+    normalize: Normalize | None = None,
+    dataset: Dataset | None = None,
+    protocol: Protocol | None = None,
+    device: str = "auto",
+    cache: Cache | None = None,
+) -> list[list[Explanation]]:
+    """A run's worst errors: each probe against its own person, and against the nearest other person.
+
+    After `run`, give the arguments that `evaluate` had. A distance that differs from the run's score gets a note.
+    """
+    run = run if isinstance(run, Run) else Run.load(Path(run).expanduser())
+    path = Path(data).expanduser().absolute() if isinstance(data, str | PathLike) else None
+    records = (dataset or Auto()).records(path) if path or data is None else list(data)  # type: ignore[arg-type]
+    experiment = Experiment(records, Method.of(method), normalize or Normalize(), protocol or Roles(), run.reporting)
+    work = Execution(device=str(device), cache=cache or Cache()).start()
+    return Replay(run, experiment, work).errors(count, channel)
+
+
+class Replay:
+    """`experiment` is what made `run`. Only the scans that are shown are read, unless the method learns."""
+
+    def __init__(self, run: Run, experiment: Experiment, work: Work) -> None:
+        self.run, self.scores, self.experiment, self.work = run, run.scores, experiment, work
+        self.records = {record.path: record for record in experiment.records}
+
+    def errors(self, count: int, channel: str | None = None) -> list[list[Explanation]]:
+        """Probes that were not ranked first, worst first; then those that are nearest to another person."""
+        channels = self.scores.channels
+        channel = channel or ("fused" if "fused" in channels else next(iter(channels)))
+        if channel not in channels:
+            raise FacetorchError(f"--channel {channel}: this run has {', '.join(channels)}")
+        if count < 1:
+            raise FacetorchError(f"--count {count}: give 1 or more")
+        worst = worst_errors(Comparisons(Pairs(self.scores), channels[channel]), count)
+        mistakes = list({each.probe: each for each in worst.misses + worst.lookalikes}.values())[:count]
+        if not mistakes:
+            raise FacetorchError("this run compared no two people, so it has no errors to explain")
+        return [self._error(each, channel) for each in mistakes]
+
+    def _error(self, mistake: Mistake, channel: str) -> list[Explanation]:
+        rival = self.pair(mistake.probe, mistake.rival, f"the nearest by {channel}")
+        if mistake.mate is None:
+            return [rival]
+        return [self.pair(mistake.probe, mistake.mate, f"rank {mistake.rank} by {channel}"), rival]
+
+    def find(self, name: str, side: str) -> int:
+        """The place among the run's `probe` or `gallery` scans of a path, or of the end of one."""
+        paths = self.scores.probe_paths if side == "probe" else self.scores.gallery_paths
+        wanted = Path(name).expanduser()
+        found = [at for at, path in enumerate(paths) if f"/{path}".endswith(f"/{name}")]
+        found = found or [at for at, path in enumerate(paths) if Path(path).resolve() == wanted.resolve()]
+        if len(found) != 1:
+            problem = f"fits {len(found)} of the run's" if found else "is not among the run's"
+            raise FacetorchError(f"{name}: {problem} {side} scans, such as {paths[found[0] if found else 0]}")
+        return found[0]
+
+    def pair(self, row: int, column: int, remark: str = "") -> Explanation:
+        """One entry of the score matrices."""
+        scores = self.scores
+        paths = scores.probe_paths[row], scores.gallery_paths[column]
+        if missing := [path for path in paths if path not in self.records]:
+            raise FacetorchError(f"{missing[0]}: was in the run, but is not in its data as that is now")
+        loaded = load_faces(
+            [self.records[path] for path in paths], self.experiment.normalize, replace(self.work, progress=False)
+        )
+        require_faces(loaded.faces, paths, [report["reason"] for report in loaded.rows])
+        who, other = scores.probe_subjects[row], scores.gallery_subjects[column]
+        title = f"Same person ({who})" if who == other else f"Different people ({who} and {other})"
+        channels = {name: self.experiment.method.channels[name] for name in self.fitted}
+        found = take_apart(
+            loaded.faces.to(self.work.device), paths, channels, self.fitted, ", ".join(filter(None, [title, remark]))
+        )
+
+        stored = {name: float(matrix[row, column]) for name, matrix in scores.channels.items()}
+        pairs = {
+            name: torch.tensor([value, stored.get(name, math.nan)], device="cpu")
+            for name, value in found.distances.items()
+        }
+        changed = [name for name, (now, then) in pairs.items() if not torch.isclose(now, then, TOLERANCE, 1e-6, True)]
+        notes = [
+            f"The run's {name} score was {stored.get(name, math.nan):.4g}: the scans, settings or code have changed."
+            for name in changed
+        ]
+        fused = {} if changed else {name: stored[name] for name in self.experiment.method.fusions if name in stored}
+        return replace(found, distances={**found.distances, **fused}, notes=(*notes, *found.notes))
+
+    @cached_property
+    def fitted(self) -> dict[str, Fitted]:
+        """What each of the run's channels learnt."""
+        channels = self.experiment.method.channels
+        if any(map(learns, channels.values())):
+            return {
+                name: scorer.describer.fitted for name, scorer in Stages(self.experiment, self.work).scorers.items()
+            }
+        return {name: {} for name in channels}

@@ -1,0 +1,162 @@
+"""`explain`: what lies behind the distance between two scans."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from facetorch.datasets import Record
+from facetorch.errors import FacetorchError
+from facetorch.face import Faces, Features
+from facetorch.features.patches import to_square
+from facetorch.io import read_scan
+from facetorch.matching import matched_pairs
+from facetorch.methods.channel import Channel, Fitted, Training
+from facetorch.methods.method import Method
+from facetorch.methods.mian import PatchChannel, SiftChannel
+from facetorch.normalize import Normalize, scan_reports
+from facetorch.normalize import normalize as normalized
+from facetorch.pipeline import MIAN
+from facetorch.pipeline.features import learns
+from facetorch.scan import Scan
+from facetorch.storage.files import replacing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False)
+class Matches:
+    """The one-to-one matches that a distance averages, closest first."""
+
+    xy_mm: Tensor  # [2, M, 2]: where they lie on each face
+    distances: Tensor  # [M]
+    wanted: int  # the paper's m; each match short of it costs the channel's penalty
+    patches: Tensor | None = None  # [2, M, S, S] heights in mm, NaN outside the sphere
+    radius_mm: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class PointMap:
+    """Distances between features at the same places on both faces."""
+
+    xy_mm: Tensor  # [K, 2]
+    distances: Tensor  # [K]
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    """One comparison, on the CPU."""
+
+    faces: Faces  # the probe and the gallery scan
+    names: tuple[str, str]
+    distances: Mapping[str, float]  # by channel
+    parts: Mapping[str, Matches | PointMap]  # by channel, for those whose distance can be taken apart
+    title: str = ""
+    notes: tuple[str, ...] = ()
+
+    def figure(self, *others: "Explanation") -> "Figure":
+        """A picture like Mian's figures 3 to 6. `others` go below this one, on the same scales."""
+        from facetorch.report.explanation_figure import draw  # loads matplotlib
+
+        return draw([self, *others])
+
+    def save(self, path: str | PathLike[str], *others: "Explanation") -> None:
+        """Write `figure` as PNG, PDF or SVG, readable by its owner only."""
+        from facetorch.report.explanation_figure import encode
+
+        path = Path(path).expanduser()
+        content = encode(self.figure(*others), path.suffix.lower().lstrip("."))
+        with replacing(path, private=True) as file:
+            file.write(content)
+
+
+def explain(
+    probe: Scan | Record | str | PathLike[str],
+    gallery: Scan | Record | str | PathLike[str],
+    method: Method | Channel = MIAN,
+    *,
+    normalize: Normalize | None = None,
+    device: str = "auto",
+) -> Explanation:
+    """Compare two scans. A channel that learns is fitted on these two; `explain_errors` uses a run's fit."""
+    (first, a), (second, b) = _read(probe, "probe"), _read(gallery, "gallery scan")
+    faces = normalized([a, b], normalize, device)
+    channels, notes = Method.of(method).channels, []
+    require_faces(faces, (first, second), [row["reason"] for row in scan_reports(faces)])
+    fitted: dict[str, Fitted] = {name: {} for name in channels}
+    for name, channel in channels.items():
+        if learns(channel) and _applies(channel, faces):
+            fitted[name] = channel.fit(Training(faces, faces[:0], faces.digest[:0]))
+            notes = ["The method was fitted on these two scans alone, so its distances differ from a run's."]
+    return take_apart(faces, (first, second), channels, fitted, notes=notes)
+
+
+def _read(scan: Scan | Record | str | PathLike[str], role: str) -> tuple[str, Scan]:
+    if isinstance(scan, Scan):
+        return role, scan
+    return (scan.path, scan.read()) if isinstance(scan, Record) else (str(scan), read_scan(Path(scan).expanduser()))
+
+
+def require_faces(faces: Faces, names: Sequence[str], reasons: Sequence[Any]) -> None:
+    for ok, name, reason in zip(faces.ok.tolist(), names, reasons, strict=True):
+        if not ok:
+            raise FacetorchError(f"{name}: {str(reason).removeprefix(f'{name}: ')}; `facetorch inspect` shows the scan")
+
+
+def _applies(channel: Channel, faces: Faces) -> bool:
+    return not channel.needs_texture or bool(faces.textured.all())
+
+
+@torch.no_grad()
+def take_apart(
+    faces: Faces,
+    names: tuple[str, str],
+    channels: Mapping[str, Channel],
+    fitted: Mapping[str, Fitted],
+    title: str = "",
+    notes: Sequence[str] = (),
+) -> Explanation:
+    """Compare two normalised faces, on their device, as a run does."""
+    distances, parts, notes = {}, {}, list(notes)
+    for name, channel in channels.items():
+        if not _applies(channel, faces):
+            notes += [f"There is no {name} distance, because a scan has no texture."] * bool(faces.textured.any())
+            continue
+        features = channel.describe(faces, fitted[name])
+        distances[name] = float(channel.compare(features[:1], features[1:]))
+        if (part := _parts(channel, faces, features)) is not None:
+            parts[name] = part
+        else:
+            notes.append(f"{type(channel).__name__} does not say which parts of the faces make up its {name} distance.")
+    if not distances:
+        raise FacetorchError(f"{names[int(faces.textured[0])]}: has no texture, which this method needs")
+    return Explanation(faces.to("cpu"), names, distances, parts, title, tuple(notes))
+
+
+def _parts(channel: Channel, faces: Faces, features: Features) -> Matches | PointMap | None:
+    if hasattr(channel, "point_distances") and hasattr(channel, "locate"):
+        distances = channel.point_distances(features[:1], features[1:]).flatten().float()
+        used = distances.isfinite()
+        return PointMap(channel.locate(faces).xy_mm[0, used].cpu(), distances[used].cpu())
+    if not isinstance(channel, PatchChannel | SiftChannel):
+        return None
+    home = PatchChannel if isinstance(channel, PatchChannel) else SiftChannel
+    if (type(channel).describe, type(channel).compare) != (home.describe, home.compare):
+        return None  # a subclass that scores in its own way
+    wanted = channel.best if isinstance(channel, PatchChannel) else channel.sift.best
+    slots = [mask.nonzero()[:, 0] for mask in features.mask]
+    rows, columns, distances = matched_pairs(features.values[0, slots[0]], features.values[1, slots[1]], wanted)
+
+    def matched(values: Tensor) -> Tensor:
+        return torch.stack([values[0, slots[0][rows]], values[1, slots[1][columns]]]).cpu()
+
+    xy_mm = matched(channel.locate(faces).xy_mm)
+    if isinstance(channel, SiftChannel):
+        return Matches(xy_mm, distances.cpu(), wanted)
+    patches = to_square(matched(features.values), channel.patches, torch.nan)
+    return Matches(xy_mm, distances.cpu(), wanted, patches, channel.patches.radius_mm)
