@@ -13,7 +13,7 @@ from facetorch.features.patches import Patches, patches_at
 from facetorch.features.points import to_pixels
 from facetorch.features.sift import descriptors_at
 
-CENTRE_Y_MM, HALF_WIDTH_MM, HALF_HEIGHT_MM = 14.0, 72.0, 79.0  # an ellipse from the chin to the hairline
+CENTRE_Y_MM, HALF_WIDTH_MM, HALF_HEIGHT_MM = 10.0, 76.0, 90.0  # an ellipse from the chin to the hairline
 DARK = 0.03  # added to the luma before its logarithm, so that noise in shadows stays small
 DEPTH_RANGE_MM = 20.0
 PATCH_SAMPLES = 12
@@ -32,7 +32,7 @@ class Band:
 
 
 BANDS = {
-    "fine": Band("depth", "sift", 9, 1.5, detail_mm=5, weight=3),  # creases; best on laser scans
+    "fine": Band("depth", "sift", 9, 1.5, detail_mm=5, weight=4),  # creases; best on laser scans
     "coarse": Band("depth", "sift", 12, 2),
     "broad": Band("depth", "patch", 24, 2),  # what is left of a face on a noisy depth camera
     "skin": Band("texture", "sift", 12, 1.5, detail_mm=5),

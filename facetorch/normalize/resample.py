@@ -46,7 +46,7 @@ def resample(points: Tensor, colors: Tensor, grid: Grid, mirror: bool = False) -
 
 
 def crop(image: Tensor, measured: Tensor, grid: Grid, mirror: bool) -> tuple[Tensor, Tensor, Tensor]:
-    """Put the nose tip at height 0, cut to the sphere that the grid holds and extend the rest: image, mask, measured."""
+    """Put the nose tip at height 0, cut to the sphere that fits the grid, extend the rest: image, mask, measured."""
     middle = grid.size // 2
     x, y = grid.xy(image)
 

@@ -20,8 +20,8 @@ class Normalize(Settings):
 
     @property
     def radius_mm(self) -> int:
-        """Of the sphere kept around the nose tip. Unless set: the paper's 80, or with `template` the whole forehead."""
-        return self.crop_mm or (100 if self.pose == "template" else 80)
+        """Of the sphere kept around the nose tip. Unless set: the paper's 80, or with `template` the whole face."""
+        return self.crop_mm or (110 if self.pose == "template" else 80)
 
     @model_validator(mode="after")
     def _axes_differ(self) -> Self:
