@@ -26,7 +26,7 @@ class Scan:
     @cached_property
     def digest(self) -> int:
         """63 bits of a hash of the points. It seeds the scan's random choices and reveals copies."""
-        return int.from_bytes(hashlib.sha256(self.points.contiguous().numpy()).digest()[:8]) >> 1
+        return int.from_bytes(hashlib.sha256(self.points.contiguous().numpy().data).digest()[:8]) >> 1
 
     @classmethod
     def from_arrays(

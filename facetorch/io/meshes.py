@@ -88,7 +88,7 @@ def _check(data: bytes, kind: str, path: Path) -> None:
 
 def _linked_names(path: Path) -> list[str]:
     if path.suffix.lower() == ".dae":
-        names = re.findall(rb"<init_from>\s*([^<]+\.\w+)\s*</init_from>", read_bytes(path))
+        names = re.findall(rb"<init_from>\s*+([^<]{1,500}\.\w{1,5})\s*+</init_from>", read_bytes(path))
         return list(dict.fromkeys(map(os.fsdecode, names)))
     if path.suffix.lower() not in (".glb", ".gltf"):
         return []

@@ -34,5 +34,5 @@ def read(path: Path, found: Companions) -> Scan:
     pixels = np.flatnonzero(codes)
     steps = codes[pixels].astype(np.float32)
     depths_mm = np.where(steps < 128, 512 + 4 * steps, 1024 + 8 * (steps - 128))
-    points = CAMERA.unproject(pixels, depths_mm, COLUMNS) * np.float32([1, -1, -1])
+    points = CAMERA.unproject(pixels, depths_mm, COLUMNS) * np.array([1, -1, -1], np.float32)
     return Scan.from_arrays(points, grid_colors(found.texture, ROWS, COLUMNS, pixels))

@@ -111,5 +111,5 @@ def _naming(path: Path) -> Iterator[None]:
         yield
     except EOFError as error:
         raise ScanError(f"{path}: it is truncated: {error}") from error
-    except (ScanError, OSError, isal_zlib.error) as error:
+    except (ScanError, OSError, isal_zlib.error) as error:  # type: ignore[misc]
         raise ScanError(f"{path}: {error}") from error

@@ -1,6 +1,7 @@
 """Numbers from text, in compiled loops that release the GIL."""
 
 import re
+from typing import Any
 
 import numba
 import numpy as np
@@ -13,8 +14,8 @@ _NOT_FINITE = np.frombuffer(b"naninf", np.uint8)
 _LAST_DECIMALS = re.compile(rb"[.,](\d+(?:[eE][-+]\d+)?)[ \t]*(?:[\r\n]|\Z)")
 
 # For functions that allocate nothing. Counting references to the text would take a third of their time.
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
-inlined = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False, forceinline=True)
+_OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy", "_nrt": False}
+kernel, inlined = numba.njit(**_OPTIONS), numba.njit(forceinline=True, **_OPTIONS)
 
 
 def numbers(data: bytes, start: int, stop: int, most: int) -> np.ndarray:

@@ -16,6 +16,7 @@ from facetorch.scan import Scan
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:\.\d*|,\d+)?|[.,]\d+)(?:e[-+]?\d+)?|nan|inf)", re.I | re.A)
 _NAME = re.compile(r"[#/%\s]*(?:(?:points?|pos|position|coord)[._ ]?)?([a-z]+?)(?:[ _]+(?:mm|cm|m)|\s*[(\[]\w+[)\]])?")
 _COLOR_NAMES = ("r", "g", "b"), ("red", "green", "blue"), ("rf", "gf", "bf")
+_LONGEST_HEADER = 4096
 LEAST_ROWS = 200  # a shorter table found in a folder lists landmarks or results, not a surface
 MOST_COLUMNS = 10  # without names; anything wider is an image
 
@@ -108,7 +109,7 @@ def _layout(head: bytes) -> Layout:
     lines = head.splitlines(keepends=True)[:1000]
     start = promised = 0
     for number, raw in enumerate(lines):
-        line = raw.decode(errors="replace").rstrip("\r\n")
+        line = raw[:_LONGEST_HEADER].decode(errors="replace").rstrip("\r\n")
         following = (later for later in lines[number + 1 :] if re.search(rb"\d", later))
         if layout := _header(line, next(following, b"").decode(errors="replace").rstrip("\r\n"), start + len(raw)):
             return layout

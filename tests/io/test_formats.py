@@ -114,6 +114,7 @@ def test_text_as_other_programs_save_it(name, change, tmp_path):
 
 
 @pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.filterwarnings("ignore::UserWarning:PIL")
 @pytest.mark.parametrize("colored", [True, False])
 def test_truncation_never_invents_a_point_or_a_triangle(name, colored, tmp_path):
     grid = blob(12, 12).moved(np.eye(3) / (10 if name == "range" else 1))

@@ -1,3 +1,4 @@
+# mypy: allow-untyped-defs
 """Writers for every format that facetorch reads, sharing no code with the readers.
 
     path = WRITERS["abs.gz"](folder, "stem", grid)   # `grid` is `blob()`, or `Grid.of(scan)` for any face
@@ -9,6 +10,7 @@ Writers keep the grid's units and axes, except those in `OWN_FRAME`, which need 
 import gzip
 import json
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -309,7 +311,7 @@ def write_rap3df(folder, stem, grid, part=1):
     return _save(folder / name, codes.astype("<u2").tobytes())
 
 
-WRITERS = {
+WRITERS: dict[str, Callable[..., Path]] = {
     "ply": write_ply,
     "ply-big-endian": partial(write_ply, encoding="binary_big_endian", mesh=True),
     "ply-mesh": partial(write_ply, mesh=True),
