@@ -5,6 +5,7 @@ The files come from the tests' writers, so this runs from a checkout.
 
 import tempfile
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -81,10 +82,11 @@ def _rows(name: str, path: Path, with_baseline: bool) -> Iterator[Row]:
     if with_baseline and name in BASELINES:
         label, baseline = BASELINES[name]
         rate = count / timed(partial(baseline, path), CPU, 5).seconds
-    yield Row(f"Read {name}, {count:,} points: {1000 * timing.seconds:.1f} ms", "points", count, timing, label, rate)
+    row = Row(f"Read {name}, {count:,} points", "points", count, timing, label, rate)
+    yield replace(row, target="3x", met=row.rate >= 3 * rate) if name == "abs.gz" and with_baseline else row
     if name == "obj":
         timing = timed(partial(surface_points, scan, 200_000), CPU)
-        yield Row(f"200,000 points on that mesh: {1000 * timing.seconds:.1f} ms", "meshes", 1, timing)
+        yield Row("Spread 200,000 points over that mesh", "meshes", 1, timing)
 
 
 if __name__ == "__main__":

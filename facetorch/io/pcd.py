@@ -29,9 +29,11 @@ def read(path: Path, found: Companions) -> Scan:
     fields, count = _header(data[: last_line.start()])
     decode = {b"ascii": _text, b"binary": _binary, b"binary_compressed": _compressed}[last_line[2]]
     columns = decode(data, last_line.end(), fields, count)
+    valid = np.flatnonzero(np.isfinite(columns["z"]))  # an organised cloud is mostly holes
+    columns = {name: columns[name][valid] for name in columns.keys() & {"x", "y", "z", "r", "g", "b", "rgb", "rgba"}}
     colors = None
     if (packed := columns.get("rgb", columns.get("rgba"))) is not None and packed.itemsize == 4:
-        colors = packed.copy().view(np.uint8).reshape(-1, 4)[:, 2::-1]  # stored as blue, green, red, alpha
+        colors = packed.view(np.uint8).reshape(-1, 4)[:, 2::-1]  # stored as blue, green, red, alpha
     elif {"r", "g", "b"} <= columns.keys():
         colors = stack_columns([columns[name] for name in "rgb"])
     return Scan.from_arrays(stack_columns([columns[axis] for axis in "xyz"]), colors)
