@@ -1,0 +1,150 @@
+"""Do galleries keep their stated error rates? Measured on people who are in none of them.
+
+    python -m experiments.calibration                                  synthetic faces
+    python -m experiments.calibration DATA... --sizes 5 20 [key=value ...]
+
+Each DATA is split at random into a gallery and strangers, several times over, and the counts are pooled. A person's
+first scans are enrolled; their other neutral or unlabelled scans are the genuine probes; every scan of everyone else is
+a stranger's. Galleries share people, so the trials are not independent.
+"""
+
+import argparse
+import random
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from facetorch.cli.arguments import split_words
+from facetorch.cli.config import load_config
+from facetorch.datasets import Record
+from facetorch.face import Faces
+from facetorch.gallery import Gallery, Identification
+from facetorch.pipeline import load_faces
+
+TEXTURES = ("both", "gallery", "neither")  # which side has texture
+
+
+@dataclass(frozen=True)
+class People:
+    faces: Faces
+    scans: dict[str, list[int]]  # rows of `faces`, of those whose first scan has a face
+    neutral: list[bool]
+
+    @classmethod
+    def of(cls, faces: Faces, records: Sequence[Record]) -> "People":
+        scans = defaultdict(list)
+        for row, record in enumerate(records):
+            scans[record.subject].append(row)
+        usable = {subject: rows for subject, rows in scans.items() if faces.ok[rows[0]]}
+        return cls(faces, usable, [record.expression in ("", "neutral") for record in records])
+
+
+def without_texture(faces: Faces) -> Faces:
+    return replace(faces, colors=torch.zeros_like(faces.colors), textured=torch.zeros_like(faces.textured))
+
+
+def trial(people: People, size: int, seed: int, args: argparse.Namespace, **settings: Any) -> dict[str, Counter[str]]:
+    """One gallery's counts, for each use of texture."""
+    shuffle = random.Random(seed)
+    names = shuffle.sample(sorted(people.scans), len(people.scans))
+    enrolled, probes = [], []
+    for name in names[:size]:
+        first, second, *others = [*people.scans[name], None][: max(2, len(people.scans[name]))]
+        taken = [first, *others][: args.scans]  # the second scan is always left to be a probe
+        enrolled += [(row, name) for row in taken]
+        probes += [(row, name) for row in (second, *others) if row is not None and row not in taken]
+    probes = [(row, name) for row, name in probes if people.neutral[row]][: args.probes]
+    outsiders = [row for name in names[size:] for row in people.scans[name] if people.faces.ok[row]]
+    strangers = people.faces[shuffle.sample(outsiders, min(args.probes, len(outsiders)))]
+    genuine, faces = people.faces[[row for row, _ in probes]], people.faces[[row for row, _ in enrolled]]
+
+    counts = {}
+    with tempfile.TemporaryDirectory() as folder:
+        for texture in args.texture:
+            gallery = Gallery(f"{folder}/{texture == 'neither'}", **settings)
+            if not gallery.path.exists():
+                stored, subjects = without_texture(faces) if texture == "neither" else faces, [n for _, n in enrolled]
+                step = args.step or len(stored)
+                for start in range(0, len(stored), step):
+                    gallery.enroll(stored[start : start + step], subjects[start : start + step])
+            known, unknown = (side if texture == "both" else without_texture(side) for side in (genuine, strangers))
+            counts[texture] = count(gallery, known, [name for _, name in probes], unknown)
+    return counts
+
+
+def count(gallery: Gallery, genuine: Faces, subjects: list[str], strangers: Faces) -> Counter[str]:
+    people = gallery.people()
+    # A claim's threshold depends on how many scans the person has, and here on nothing else.
+    examples = {person.scans: person.subject for person in people}
+    by_scans = {scans: gallery.verify(name, strangers[:1]) for scans, name in examples.items()}
+    thresholds = {person.subject: by_scans[person.scans].threshold or 0 for person in people}
+
+    def claims(result: Identification) -> set[str]:
+        return {
+            candidate.subject for candidate in result.candidates if candidate.distance <= thresholds[candidate.subject]
+        }
+
+    top = max(50, len(people) // 10)  # far more than can pass
+    searches, own = (gallery.identify(faces, top=top) for faces in (strangers, genuine))
+    return Counter(
+        galleries=1,
+        calibrated=searches[0].threshold_basis == "calibrated",
+        searches=len(searches),
+        named=sum(result.subject is not None for result in searches),
+        claims=len(searches) * len(people),
+        accepted=sum(len(claims(result)) for result in searches),
+        probes=len(own),
+        recognised=sum(result.subject == subject for result, subject in zip(own, subjects, strict=True)),
+        verified=sum(subject in claims(result) for result, subject in zip(own, subjects, strict=True)),
+    )
+
+
+def table(sets: Sequence[People], args: argparse.Namespace, **settings: Any) -> None:
+    print("| People | Texture | Threshold | Strangers named | Impostors accepted | Recognised | Verified |")
+    print("|---|---|---|---|---|---|---|")
+    for size in args.sizes:
+        totals: dict[str, Counter[str]] = defaultdict(Counter)
+        for people in sets:
+            for seed in range(max(1, min(args.galleries, 20 * args.galleries // size))):
+                for texture, counts in trial(people, size, seed, args, **settings).items():
+                    totals[texture].update(counts)
+        for texture, total in totals.items():
+            shares = ("named", "searches", 2), ("accepted", "claims", 3), ("recognised", "probes", 1)
+            cells = [f"{total[part] / total[whole]:.{digits}%} of {total[whole]:,}" for part, whole, digits in shares]
+            basis = "calibrated" if total["calibrated"] else "fallback"
+            verified = f"{total['verified'] / total['probes']:.1%}"
+            print(f"| {size:,} | {texture} | {basis} | {' | '.join(cells)} | {verified} |", flush=True)
+
+
+def parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("words", nargs="*", metavar="DATA, key=value")
+    parser.add_argument("--sizes", type=int, nargs="+", default=[1, 2, 5, 20, 150], help="people in a gallery")
+    parser.add_argument("--galleries", type=int, default=6, help="of each size up to 20; fewer of larger ones")
+    parser.add_argument("--probes", type=int, default=150, help="the most strangers' scans, and genuine ones, for each")
+    parser.add_argument("--scans", type=int, default=1, help="enrolled of each person")
+    parser.add_argument("--step", type=int, help="scans in each enrolment (by default, all at once)")
+    parser.add_argument("--texture", nargs="+", choices=TEXTURES, default=TEXTURES[:2])
+    return parser
+
+
+def main() -> None:
+    args = parser().parse_intermixed_args()
+    paths, overrides = split_words(args.words)
+    synthetic = [] if paths else [f"dataset.people={max(args.sizes) + max(150, args.probes // 2)}", "dataset.seed=5"]
+    config = load_config(["method=lattice", *synthetic, *overrides])
+    work, sets = config.start(progress=True), []
+    for path in paths or [None]:  # type: ignore[list-item]
+        records = config.dataset.records(path)
+        sets.append(People.of(load_faces(records, config.normalize, work).faces, records))
+    if (fewest := min(len(people.scans) for people in sets)) <= max(args.sizes):
+        raise SystemExit(f"{fewest} people leave no strangers for a gallery of {max(args.sizes)}; lower --sizes")
+    table(sets, args, method=config.method, normalize=config.normalize, device=config.device)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,6 @@
+"""Galleries that people keep: enrol scans, search them, verify claims. docs/galleries.md is the manual."""
+
+from facetorch.gallery.gallery import Gallery
+from facetorch.gallery.results import Candidate, Enrolment, Identification, Person, Verification
+
+__all__ = ["Candidate", "Enrolment", "Gallery", "Identification", "Person", "Verification"]

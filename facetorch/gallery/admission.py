@@ -1,0 +1,61 @@
+"""Deciding which scans of an enrolment go in, and storing their faces."""
+
+from collections.abc import Iterator, Sequence
+
+from facetorch.datasets import Record
+from facetorch.errors import FacetorchError
+from facetorch.gallery.contents import Contents
+from facetorch.gallery.inputs import Item, normalized, path_of
+from facetorch.gallery.results import Enrolment
+from facetorch.gallery.schema import Entry
+from facetorch.methods.method import Method
+from facetorch.normalize import Normalize
+from facetorch.pipeline.features import learns
+from facetorch.pipeline.work import Work
+from facetorch.report.formats import printable
+
+
+def check_spellings(contents: Contents, subjects: Sequence[str]) -> None:
+    spellings = {scan.subject.casefold(): scan.subject for scan in contents.scans}
+    for subject in subjects:
+        if (other := spellings.setdefault(subject.casefold(), subject)) != subject:
+            raise FacetorchError(
+                f"the subjects {subject!r} and {other!r} differ only in letter case; "
+                "spell one person one way, and two people differently"
+            )
+
+
+def admit(
+    contents: Contents, items: Sequence[Item], subjects: Sequence[str], method: Method, settings: Normalize, work: Work
+) -> Iterator[tuple[int, Enrolment, Entry | None]]:
+    """For each item: its place, what became of it, and its entry if its face was written."""
+    roles = [item.role if isinstance(item, Record) else "" for item in items]
+    unwanted = {"probe": "its role is probe"}
+    if not any(map(learns, method.channels.values())):
+        unwanted["train"] = "its role is train, and this method learns nothing"
+    for place, role in enumerate(roles):
+        if role in unwanted:
+            yield place, Enrolment(path_of(items[place]), subjects[place], "skipped", unwanted[role]), None
+
+    wanted = [place for place, role in enumerate(roles) if role not in unwanted]
+    owners = {scan.digest: scan.subject for scan in contents.scans}
+    present = {(scan.digest, scan.train) for scan in contents.scans}
+    for batch in normalized([items[place] for place in wanted], settings, work):
+        for row, (at, reason) in enumerate(zip(batch.places, batch.reasons, strict=True)):
+            place = wanted[at]
+            path, subject, train = path_of(items[place]), subjects[place], roles[place] == "train"
+            digest, textured = f"{int(batch.faces.digest[row]):016x}", bool(batch.faces.textured[row])
+            if not reason and method.shape.needs_texture and not textured:
+                reason = "it has no texture, and this method needs it"
+            if not reason and owners.setdefault(digest, subject) != subject:
+                reason = f"this scan is already enrolled as {owners[digest]!r}"
+            if reason:
+                yield place, Enrolment(path, subject, "failed", reason), None
+            elif (digest, train) in present:
+                yield place, Enrolment(path, subject, "duplicate", "these points are already enrolled"), None
+            else:
+                present.add((digest, train))
+                face = contents.write_face(batch.faces, row)
+                source = printable(path)
+                entry = Entry(subject=subject, train=train, source=source, digest=digest, textured=textured, face=face)
+                yield place, Enrolment(path, subject, "training" if train else "enrolled"), entry

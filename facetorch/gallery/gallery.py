@@ -1,0 +1,246 @@
+"""The gallery, as Python and the command line use it."""
+
+import logging
+import math
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+
+from facetorch.datasets import Auto, Dataset
+from facetorch.datasets.names import natural
+from facetorch.devices import resolve_device
+from facetorch.errors import FacetorchError
+from facetorch.gallery import segments
+from facetorch.gallery.admission import admit, check_spellings
+from facetorch.gallery.cohorts import Census
+from facetorch.gallery.contents import Contents
+from facetorch.gallery.folder import Folder, Overlay
+from facetorch.gallery.history import History
+from facetorch.gallery.inputs import Probe, labelled_items, normalized, path_of, probe_items, subject_name
+from facetorch.gallery.recipe import Setup
+from facetorch.gallery.results import Decision, Enrolment, Identification, Person, Verification
+from facetorch.gallery.schema import Entry, Index
+from facetorch.gallery.search import Search
+from facetorch.gallery.strangers import MIN_PEOPLE
+from facetorch.gallery.upkeep import Upkeep, forgetting
+from facetorch.io import FileReader
+from facetorch.methods.channel import Channel
+from facetorch.methods.method import Method
+from facetorch.normalize import Normalize
+from facetorch.pipeline.work import Work
+
+log = logging.getLogger(__name__)
+
+FPIR, FAR, TOP = 0.01, 0.001, 5
+
+
+@dataclass(eq=False)
+class _Ready:
+    """A committed state, checked and fit to be searched."""
+
+    stored: Contents
+    current: Contents  # the same, unless other code made its features
+    setup: Setup
+    everyone: Search | None = None
+
+
+class Gallery:
+    """People's faces in a folder. The first `enroll` makes it; any number of processes may use it at once.
+
+    `method`, `normalize` and `reader` default to the stored ones, and for a new gallery to the lattice. Stored settings
+    load only facetorch's own classes, those of `method`, and those in the modules that `allow_imports` names.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        method: Method | Channel | None = None,
+        *,
+        normalize: Normalize | None = None,
+        reader: FileReader | None = None,
+        device: str = "auto",
+        allow_imports: Collection[str] = (),
+        progress: bool = False,
+        method_name: str = "",
+    ) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self._given = method and Method.of(method), normalize, reader
+        self._allowed = [allow_imports] if isinstance(allow_imports, str) else list(allow_imports)
+        self._method_name = method_name
+        self._work = Work(resolve_device(device), progress=progress)
+        self._history = History(Folder(self.path))
+        self._upkeeps: list[Upkeep] = []
+        self._ready: _Ready | None = None
+        if (contents := self._history.latest()) is not None and any(self._given):
+            self._setup(contents)
+
+    def enroll(
+        self, data: Probe | Sequence[Probe], subject: str | Sequence[str] | None = None, dataset: Dataset | None = None
+    ) -> list[Enrolment]:
+        """Add the scans in files, folders or manifests, or given as objects. A scan that fails does not stop the rest.
+
+        `subject` names the person in them all, or in each. Nothing changes unless the whole enrolment is stored.
+        """
+        setup = self._setup(self._history.latest())
+        items, subjects = labelled_items(data, subject, dataset or Auto(reader=setup.reader))
+        with self._history.writing():
+            before = self._history.latest()
+            setup = self._setup(before)
+            if before is None or not before.index.segments:
+                before = Contents(self._history.folder, Index(recipe=setup.recipe(self._method_name, dataset)))
+                self._history.commit(before)
+            before.check()
+            check_spellings(before, subjects)
+            outcomes = sorted(admit(before, items, subjects, setup.method, setup.normalize, self._work))
+            if new := [entry for *_, entry in outcomes if entry is not None]:
+                self._history.commit(self._enrolled(segments.with_scans(before, new), setup))
+        return [outcome for _, outcome, _ in outcomes]
+
+    def _enrolled(self, contents: Contents, setup: Setup) -> Contents:
+        try:
+            return segments.merged(self._upkeep(setup).updated(contents))
+        except FacetorchError as error:
+            if len(contents.scans) > 1:
+                raise
+            log.warning("%s: enrolled, but it cannot be searched yet: %s", self.path, error)
+            return contents.changed(derived=None)
+
+    def identify(
+        self, scans: Probe | Sequence[Probe], *, fpir: float = FPIR, top: int = TOP, threshold: float | None = None
+    ) -> list[Identification]:
+        """Who is in each scan. `fpir` is the share of searches by strangers that may name someone."""
+        return self._decide(scans, None, fpir, threshold, top)
+
+    def verify(self, subject: str, scan: Probe, *, far: float = FAR, threshold: float | None = None) -> Verification:
+        """Whether `scan` shows `subject`. `far` is the share of impostors' claims that may be accepted."""
+        subject = subject_name(subject)
+        if len(found := self._decide(scan, subject, far, threshold, 1)) != 1:
+            raise FacetorchError(f"verify takes one scan, not {len(found)}")
+        shared = {name: getattr(found[0], name) for name in Decision.__dataclass_fields__}
+        distance = next((candidate.distance for candidate in found[0].candidates), None)
+        return Verification(subject=subject, accepted=found[0].subject is not None, distance=distance, **shared)
+
+    def people(self) -> list[Person]:
+        scans: dict[str, list[Entry]] = defaultdict(list)
+        for scan in self._history.read(lambda contents: contents.scans):
+            scans[scan.subject].append(scan)
+        return [Person.of(scans[subject]) for subject in sorted(scans, key=natural)]
+
+    def summary(self) -> str:
+        """One line: how many are enrolled, and where the thresholds come from."""
+        scans, derived = self._history.read(lambda contents: (contents.enrolled, contents.index.derived))
+        census, thresholds = Census.of(scans), f"the fallback until {MIN_PEOPLE} people are enrolled"
+        if derived is None:
+            thresholds = "not made yet"
+        elif derived.calibration.calibrated:
+            thresholds = "calibrated"
+        people = f"{census.people:,} {'person' if census.people == 1 else 'people'}"
+        return f"{self.path}: {people}, {census.scans:,} scan{'s' * (census.scans != 1)}; thresholds are {thresholds}."
+
+    def remove(self, *subjects: str) -> int:
+        """Delete these people's faces and features, and fit and calibrate without them. Returns how many scans went."""
+        names = {subject_name(subject) for subject in subjects}
+        self._history.existing()
+        with self._history.writing():
+            before = self._history.existing()
+            self._check_known(names, before.scans)
+            try:
+                upkeep = self._upkeep(self._setup(before))
+                after = forgetting(before if upkeep.is_current(before) else before.changed(derived=None), names)
+                after = upkeep.updated(segments.without_people(after, names))
+            except (FacetorchError, OSError) as error:  # a removal must not wait for disk space, or for a method
+                self._history.folder.sweep(before.file_names(self._history.folder.index_text() or b""))
+                after = segments.without_people(before.changed(derived=None), names)
+                log.warning("%s: the features were deleted too, and could not be made again: %s", self.path, error)
+            self._history.commit(after)
+            self._ready = None
+        return len(before.scans) - len(after.scans)
+
+    def refit(self) -> None:
+        """Make the fit, the features and the calibration again from the stored faces, with the code that runs now."""
+        self._history.existing()
+        with self._history.writing():
+            contents = self._history.existing()
+            self._history.commit(self._upkeep(self._setup(contents)).updated(contents.changed(derived=None)))
+
+    def check(self) -> None:
+        """Read every file, and raise if one is damaged."""
+        self._history.read(lambda contents: contents.check(thorough=True))
+
+    def _decide(
+        self, scans: Probe | Sequence[Probe], subject: str | None, rate: float, threshold: float | None, top: int
+    ) -> list[Identification]:
+        if not 0 < rate < 1:
+            raise FacetorchError(f"an error rate is a fraction between 0 and 1, such as 0.01 for 1%, not {rate}")
+        if top < 1 or not math.isfinite(threshold or 0):
+            raise FacetorchError(f"top={top} must be 1 or more, and threshold={threshold} a finite number")
+        search, setup = self._history.read(lambda contents: self._search(contents, subject))
+        items, results = probe_items(scans, setup.reader), {}
+        for batch in normalized(items, setup.normalize, self._work):
+            good = [row for row, reason in enumerate(batch.reasons) if not reason]
+            distances = iter(search.distances(batch.faces[good]).unbind(1) if good else ())
+            for place, reason in zip(batch.places, batch.reasons, strict=True):
+                path = path_of(items[place])
+                if reason:
+                    results[place] = Identification(path=path, status="failed", reason=reason)
+                else:
+                    results[place] = search.decide(path, next(distances), rate, threshold, top)
+        return [results[place] for place in range(len(items))]
+
+    def _search(self, contents: Contents, subject: str | None) -> tuple[Search, Setup]:
+        if not contents.enrolled:
+            raise FacetorchError(f"{self.path}: nobody is enrolled")
+        if subject is not None:
+            self._check_known([subject], contents.enrolled)
+        if (ready := self._ready) is None or ready.stored is not contents:
+            setup, current = self._setup(contents), contents
+            contents.check()
+            if not (upkeep := self._upkeep(setup)).is_current(contents):
+                current = upkeep.updated(Contents(Overlay(self.path), contents.index))
+                log.warning(
+                    "%s: its features are missing or from other code, so they were made again in memory; "
+                    "`facetorch enroll GALLERY --refit` stores them",
+                    self.path,
+                )
+            ready = self._ready = _Ready(contents, current, setup)
+        model = self._upkeep(ready.setup).model(ready.current)
+        if subject is not None:
+            return Search(ready.current, model, subject), ready.setup
+        ready.everyone = ready.everyone or Search(ready.current, model)
+        return ready.everyone, ready.setup
+
+    def _setup(self, contents: Contents | None) -> Setup:
+        """A gallery that holds no scans has nothing to contradict."""
+        with self._naming():
+            if contents is None or (not contents.index.segments and any(self._given)):
+                return Setup.new(*self._given)
+            return Setup.stored(contents.index.recipe, *self._given, self._allowed)
+
+    def _upkeep(self, setup: Setup) -> Upkeep:
+        """Kept, because hashing the code takes a while."""
+        if not self._upkeeps or (self._upkeeps[0].method, self._upkeeps[0].normalize) != (
+            setup.method,
+            setup.normalize,
+        ):
+            self._upkeeps = [Upkeep(setup.method, setup.normalize, self._work)]
+        return self._upkeeps[0]
+
+    def _check_known(self, subjects: Collection[str], scans: Sequence[Entry]) -> None:
+        known = {scan.subject for scan in scans}
+        for subject in sorted(set(subjects) - known):
+            spelt = {name.casefold(): name for name in known}
+            advice = "".join(
+                f"; did you mean {spelt[name]!r}?" for name in get_close_matches(subject.casefold(), spelt, 1)
+            )
+            raise FacetorchError(f"{self.path}: nobody is enrolled as {subject!r}{advice}")
+
+    @contextmanager
+    def _naming(self) -> Iterator[None]:
+        try:
+            yield
+        except FacetorchError as error:
+            raise FacetorchError(f"{self.path}: {error}") from error

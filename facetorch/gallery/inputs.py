@@ -1,0 +1,107 @@
+"""What callers hand to a gallery, as subjects and normalised faces."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from facetorch.datasets import Dataset, Record
+from facetorch.datasets.names import composed
+from facetorch.errors import FacetorchError
+from facetorch.face import Faces
+from facetorch.io import FileReader
+from facetorch.normalize import Normalize, normalize, scan_reports
+from facetorch.pipeline.faces import BATCH_SCANS, face_batches
+from facetorch.pipeline.work import Work
+from facetorch.report.formats import printable
+from facetorch.scan import Scan
+
+Probe = str | os.PathLike[str] | Record | Scan | Faces  # `Faces` are already normalised, with the gallery's settings
+Item = Record | Scan | Faces  # one scan
+MAX_SUBJECT = 1000  # characters
+
+
+class Normalized(NamedTuple):
+    places: Sequence[int]  # among the items
+    faces: Faces
+    reasons: Sequence[str]  # empty for a scan that has a face
+
+
+def subject_name(text: str) -> str:
+    if not isinstance(text, str):
+        raise FacetorchError(f"a subject is text, not {type(text).__name__}: {text!r}")
+    name = composed(text).strip()
+    if not name or len(name) > MAX_SUBJECT or printable(name) != name:
+        raise FacetorchError(f"the subject {name[:80]!r} must be one line of 1 to {MAX_SUBJECT} characters")
+    return name
+
+
+def listed(data: Probe | Sequence[Probe]) -> list[Probe]:
+    """One element a scan or a path."""
+    given = [data] if isinstance(data, str | os.PathLike | Record | Scan | Faces) else list(data)
+    if odd := [item for item in given if not isinstance(item, str | os.PathLike | Record | Scan | Faces)]:
+        raise FacetorchError(f"expected a path, a Record, a Scan or Faces, not {type(odd[0]).__name__}")
+    return [one for item in given for one in (_rows(item) if isinstance(item, Faces) else [item])]
+
+
+def _rows(faces: Faces) -> list[Probe]:
+    return [faces[row : row + 1] for row in range(len(faces))]
+
+
+def probe_items(data: Probe | Sequence[Probe], reader: FileReader) -> list[Item]:
+    return [
+        item if isinstance(item, Item) else Record(str(Path(item).expanduser().absolute()), "", reader)
+        for item in listed(data)
+    ]
+
+
+def labelled_items(
+    data: Probe | Sequence[Probe], subject: str | Sequence[str] | None, dataset: Dataset
+) -> tuple[list[Item], list[str]]:
+    """Every scan under `data`, and its subject."""
+    items: list[Item] = []
+    for item in listed(data):
+        found = [item] if isinstance(item, Item) else dataset.records(Path(item))
+        if isinstance(subject, str) and not isinstance(item, Item):
+            found = _one_person(found, Path(item))  # type: ignore[arg-type,assignment]
+        items += found
+    if subject is None:
+        if not all(isinstance(item, Record) for item in items):
+            raise FacetorchError("a scan that is not from a file needs a subject")
+        subject = [item.subject for item in items]  # type: ignore[union-attr]
+    subjects = [subject] * len(items) if isinstance(subject, str | int) else list(subject)
+    if not items or len(subjects) != len(items):
+        raise FacetorchError(f"{len(items)} scans to enrol, and {len(subjects)} subjects")
+    return items, [subject_name(name) for name in subjects]
+
+
+def _one_person(records: list[Record], data: Path) -> list[Record]:
+    """A name may be given to loose files, but it must not merge people whom a manifest or folders tell apart."""
+    folder = data.expanduser().absolute()
+    loose = all(Path(r.path).parent == folder and composed(Path(r.path).name).startswith(r.subject) for r in records)
+    if len(people := {record.subject for record in records}) > 1 and (not loose or any(r.role for r in records)):
+        raise FacetorchError(f"{data}: holds {len(people)} people, so one subject cannot name them; leave it out")
+    return [replace(record) for record in records]
+
+
+def path_of(item: Item) -> str:
+    return item.path if isinstance(item, Record) else ""
+
+
+def normalized(items: Sequence[Item], settings: Normalize, work: Work) -> Iterator[Normalized]:
+    """Every item once, in bounded memory. `work` has no cache, so no copy of a face is left behind."""
+
+    def places(kind: type) -> list[int]:
+        return [place for place, item in enumerate(items) if isinstance(item, kind)]
+
+    if records := places(Record):
+        for batch in face_batches([items[place] for place in records], settings, work):  # type: ignore[misc]
+            yield Normalized([records[i] for i in batch.indices], batch.faces, [row["reason"] for row in batch.rows])
+    size = BATCH_SCANS[work.device.type]
+    for kind in Scan, Faces:
+        waiting = places(kind)
+        for start in range(0, len(waiting), size):
+            part: list = [items[place] for place in waiting[start : start + size]]
+            faces = (normalize(part, settings, work.device) if kind is Scan else Faces.cat(part)).to("cpu")
+            yield Normalized(waiting[start : start + size], faces, [str(row["reason"]) for row in scan_reports(faces)])

@@ -1,0 +1,112 @@
+"""A gallery's settings, to JSON and back. Reading them never imports a module just because a file names it."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, Self
+
+from pydantic import ValidationError
+
+from facetorch.datasets import Dataset
+from facetorch.errors import FacetorchError
+from facetorch.gallery.schema import Recipe
+from facetorch.io import FileReader
+from facetorch.methods.method import Method
+from facetorch.normalize import Normalize
+from facetorch.settings import Settings
+from facetorch.storage.keys import flatten, plain
+
+OWN_MODULES = r"facetorch\.(methods|features|normalize|io|datasets)(\.[a-z]\w*)*"
+ABOUT_FILES = ("units", "up", "front", "max_residual_mm")  # fields of `Normalize` that may differ from scan to scan
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The settings that one command works with."""
+
+    method: Method
+    normalize: Normalize
+    reader: FileReader
+
+    @classmethod
+    def new(cls, method: Method | None, normalize: Normalize | None, reader: FileReader | None) -> Self:
+        if method is None:
+            from facetorch.methods.lattice import LATTICE
+
+            method = LATTICE
+        return cls(method, normalize or Normalize(pose="template"), reader or FileReader())
+
+    @classmethod
+    def stored(
+        cls,
+        recipe: Recipe,
+        method: Method | None = None,
+        normalize: Normalize | None = None,
+        reader: FileReader | None = None,
+        allowed: Collection[str] = (),
+    ) -> Self:
+        """Those of `recipe`. What is given must agree with it, except in how files are read."""
+        if method is None or plain(method) != recipe.method:  # a class that is defined in a function cannot be imported
+            theirs = build(recipe.method, {*allowed, *(_modules_of(method) if method else ())})
+            _check_agree("method", theirs, method or theirs)
+            method = method or theirs
+        made_with = build(recipe.normalize, allowed)
+        _check_agree("normalize", made_with, normalize or made_with)
+        return cls(method, normalize or made_with, reader or build(recipe.reader, allowed))
+
+    def recipe(self, name: str, dataset: Dataset | None) -> Recipe:
+        reader = dataset.reader if dataset else self.reader
+        return Recipe(name=name, method=plain(self.method), normalize=plain(self.normalize), reader=plain(reader))
+
+
+def build(node: Any, allowed: Collection[str] = ()) -> Any:
+    """The inverse of `plain`. `allowed` names the modules, besides facetorch's own, that the user trusts."""
+    if isinstance(node, list):
+        return [build(item, allowed) for item in node]
+    if not isinstance(node, dict):
+        return node
+    values = {name: build(value, allowed) for name, value in node.items() if name != "_target_"}
+    if "_target_" not in node:
+        return values
+    try:
+        return _settings_class(str(node["_target_"]), allowed)(**values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, (node["_target_"], *problem["loc"][:1])))
+        raise FacetorchError(
+            f"its setting {where} is refused ({problem['msg']}); is it from a newer release?"
+        ) from error
+
+
+def _settings_class(target: str, allowed: Collection[str]) -> type[Settings]:
+    module, _, name = target.rpartition(".")
+    if module not in allowed and not re.fullmatch(OWN_MODULES, module):
+        raise FacetorchError(
+            f"its method needs the module {module!r}, which is not facetorch's own; if you trust that code, "
+            "name it with --allow-import (in Python, allow_imports)"
+        )
+    try:
+        found = getattr(import_module(module), name)
+    except (ImportError, AttributeError) as error:
+        raise FacetorchError(f"cannot import {target!r} ({error}); is it from a newer release?") from error
+    if not (isinstance(found, type) and issubclass(found, Settings)):
+        raise FacetorchError(f"{target!r} is not a class of settings")
+    return found
+
+
+def _modules_of(settings: Settings) -> set[str]:
+    """Those that hold its classes."""
+    names = flatten(plain(settings)).items()
+    return {target.rpartition(".")[0] for key, target in names if key.rpartition(".")[2] == "_target_"}
+
+
+def _check_agree(group: str, stored: Settings, given: Settings) -> None:
+    """Refuse settings with which new faces or features would not be comparable to the stored ones."""
+    ours, theirs = (flatten({group: plain(settings)}) for settings in (stored, given))
+    free = [f"normalize.{name}" for name in ABOUT_FILES]
+    if keys := [key for key in ours | theirs if ours.get(key) != theirs.get(key) and key not in free]:
+        raise FacetorchError(
+            f"it was made with {keys[0]}={ours.get(keys[0])}, not {theirs.get(keys[0])}; leave out the settings of "
+            "the method and the normalisation to use the stored ones, or enrol into a new gallery"
+        )

@@ -1,0 +1,67 @@
+"""What a gallery answers. `dataclasses.asdict` gives the command line's JSON."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from facetorch.gallery.schema import Entry
+
+Basis = Literal["calibrated", "fallback", "given"]
+
+
+@dataclass(frozen=True)
+class Enrolment:
+    path: str
+    subject: str
+    status: Literal["enrolled", "training", "duplicate", "skipped", "failed"]
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Person:
+    subject: str
+    scans: int  # that searches compare
+    textured_scans: int
+    training_scans: int
+    sources: tuple[str, ...]
+
+    @classmethod
+    def of(cls, scans: Sequence[Entry]) -> Self:
+        enrolled = [scan for scan in scans if not scan.train]
+        counts = len(enrolled), sum(scan.textured for scan in enrolled), len(scans) - len(enrolled)
+        return cls(scans[0].subject, *counts, tuple(scan.source for scan in scans))
+
+
+@dataclass(frozen=True)
+class Candidate:
+    subject: str
+    distance: float  # of their nearest scan, in standard deviations from the average stranger's; lower is more alike
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decision:
+    path: str
+    status: Literal["ok", "failed"] = "ok"
+    reason: str = ""  # why the scan failed
+    threshold: float | None = None  # the largest distance that is accepted
+    threshold_basis: Basis | None = None
+    error_rate: float | None = None  # that the threshold is calibrated for
+    channels: tuple[str, ...] = ()  # that were compared
+
+
+@dataclass(frozen=True, kw_only=True)
+class Identification(Decision):
+    subject: str | None = None  # None for a stranger, and for a scan that failed
+    candidates: tuple[Candidate, ...] = ()  # nearest first, whether or not they pass the threshold
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verification(Decision):
+    """True only if the claim is accepted."""
+
+    subject: str
+    accepted: bool = False
+    distance: float | None = None
+
+    def __bool__(self) -> bool:
+        return self.accepted
