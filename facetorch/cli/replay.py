@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from facetorch.cli.composer import _quote
+from facetorch.cli.composer import quote
 from facetorch.cli.config import build, composer, load_config
 from facetorch.cli.schema import Config
 from facetorch.errors import FacetorchError
@@ -52,7 +52,7 @@ def _config(listed: Mapping[str, Any], overrides: Sequence[str], config_dir: Pat
 def _typed(value: Any) -> str:
     """A JSON value in the grammar of Hydra's overrides."""
     if isinstance(value, str):
-        return _quote(value)
+        return quote(value)
     if isinstance(value, dict):
         return "{" + ",".join(f"{name}:{_typed(item)}" for name, item in value.items()) + "}"
     return f"[{','.join(map(_typed, value))}]" if isinstance(value, list) else json.dumps(value)

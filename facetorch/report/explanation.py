@@ -83,7 +83,7 @@ def explain(
     normalize: Normalize | None = None,
     device: str = "auto",
 ) -> Explanation:
-    """Compare two scans. A channel that learns is fitted on these two; `explain_errors` uses a run's fit."""
+    """Compare two scans. A channel that learns has only these to learn from; `explain_errors` uses a run's fit."""
     (first, a), (second, b) = _read(probe, "probe"), _read(gallery, "gallery scan")
     faces = normalized([a, b], normalize, device)
     channels, notes = Method.of(method).channels, []
@@ -91,9 +91,17 @@ def explain(
     fitted: dict[str, Fitted] = {name: {} for name in channels}
     for name, channel in channels.items():
         if learns(channel) and _applies(channel, faces):
-            fitted[name] = channel.fit(Training(faces, faces[:0], faces.digest[:0]))
-            notes = ["The method was fitted on these two scans alone, so its distances differ from a run's."]
+            fitted[name] = _fit(channel, faces)
+            notes = ["The method had only these scans to learn from, so its distances differ from a run's."]
     return take_apart(faces, (first, second), channels, fitted, notes=notes)
+
+
+def _fit(channel: Channel, faces: Faces) -> Fitted:
+    """As for a gallery of one. About their own mean any two faces are opposites, so both are only a last resort."""
+    try:
+        return channel.fit(Training(faces[1:], faces[:0], faces.digest[:0]))
+    except FacetorchError:
+        return channel.fit(Training(faces, faces[:0], faces.digest[:0]))
 
 
 def _read(scan: Scan | Record | str | PathLike[str], role: str) -> tuple[str, Scan]:

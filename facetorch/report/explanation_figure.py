@@ -1,7 +1,6 @@
-"""An explanation's picture. As in Mian's figures 3 to 6, the probe is in the first row and the gallery in the second."""
+"""An explanation's picture. As in Mian's figures 3 to 6, the probe is above and the gallery scan below."""
 
 import io
-import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -24,11 +23,11 @@ from facetorch.report.shading import shape_images, texture_images
 
 FORMATS = ("png", "pdf", "svg")
 UNIT_INCHES, DPI = 1.6, 125
-FACE, PATCH, MARGIN, LEAST_WIDTH = 1.14, 0.86, 0.12, 5.2  # widths, in faces
-HEAD, LINE, BODY = 0.34, 0.11, 2.46  # heights
+FACE, MAP, PATCH, MARGIN, LEAST_WIDTH = 1.14, 1.4, 0.86, 0.12, 4.6  # widths, in faces
+HEAD, LINE, BODY = 0.56, 0.11, 2.46  # heights
 TOP, MIDDLE, BOTTOM, FOOT = -0.68, -1.24, -1.8, -2.36  # from the top of the body
 DIFFERENCE_MM = 8
-NAME_CHARACTERS = 80
+NAME_CHARACTERS = 84
 
 
 @contextmanager
@@ -59,7 +58,7 @@ def encode(figure: Figure, suffix: str = "png") -> bytes:
 
 def draw(explanations: Sequence[Explanation]) -> Figure:
     """One below the other, on the same scales."""
-    heights = [HEAD + BODY + LINE * (len(each.notes) + 1) + MARGIN for each in explanations]
+    heights = [HEAD + BODY + LINE * len(each.notes) + MARGIN for each in explanations]
     width = max(LEAST_WIDTH, *(2 * MARGIN + sum(size for _, _, size in _columns(each)) for each in explanations))
     with styled():
         figure, axes = canvas(width, sum(heights))
@@ -67,7 +66,7 @@ def draw(explanations: Sequence[Explanation]) -> Figure:
             top = -sum(heights[:at])
             if at:
                 axes.axhline(top, color="0.8", linewidth=0.8)
-            _Row(axes, each, top - HEAD - LINE, explanations).draw(width)
+            _Row(axes, each, top - HEAD, explanations).draw()
     return figure
 
 
@@ -79,8 +78,8 @@ def _columns(each: Explanation) -> Iterator[tuple[str, str, float]]:
             yield "patches", name, SHOWN * PATCH + MARGIN
     if each.faces.textured.any():
         yield "texture", "texture", FACE
-    yield from (("points", name, FACE + MARGIN) for name, part in each.parts.items() if isinstance(part, PointMap))
-    yield "difference", "", FACE + MARGIN
+    yield from (("points", name, MAP) for name, part in each.parts.items() if isinstance(part, PointMap))
+    yield "difference", "", MAP
 
 
 def headline(each: Explanation) -> str:
@@ -92,13 +91,12 @@ class _Row:
     def __init__(self, axes: Axes, each: Explanation, top: float, everyone: Sequence[Explanation]) -> None:
         self.axes, self.each, self.top, self.everyone = axes, each, top, everyone
 
-    def draw(self, width: float) -> None:
+    def draw(self) -> None:
         each, left = self.each, MARGIN
-        self._line(HEAD + LINE - 0.15, _short(each.title or "Two scans"), INK, fontsize=10, weight="bold")
+        self._line(0.42, _short(each.title or "Two scans"), INK, fontsize=10, weight="bold")
+        self._line(0.28, f"Distances:  {printable(headline(each))}", INK, fontsize=9)
         for at, (row, name) in enumerate(zip(("Above", "Below"), each.names, strict=True)):
-            self._line(0.17 - at * 0.1, f"{row}: {_short(name.replace(os.sep, '/'))}", FAINT, fontsize=7)
-        text = f"Distances:  {headline(each)}"
-        label(self.axes, width - MARGIN, self.top + (0.3 if width > 7 else 0.12), text, INK, ha="right", fontsize=9)
+            self._line(0.15 - at * 0.1, f"{row}: {_short(name)}", FAINT, fontsize=7)
         for kind, name, size in _columns(each):
             getattr(self, kind)(left + size / 2, name)
             left += size
@@ -144,7 +142,7 @@ class _Row:
             panels.badge(self.axes, middle - 0.14, self.top + MIDDLE, rank)
             label(self.axes, middle - 0.06, self.top + MIDDLE, f"{distance:.3g}", INK, ha="left", fontsize=10)
         count = len(matches.distances)
-        foot = f"Each has a radius of {matches.radius_mm:g} mm. The {name} distance is the mean of the best {matches.wanted}"
+        foot = f"Their radius is {matches.radius_mm:g} mm. The {name} distance is the mean of the best {matches.wanted}"
         foot += (
             "." if count == matches.wanted else f", with a penalty for each of the {matches.wanted - count} missing."
         )
@@ -163,11 +161,11 @@ class _Row:
     def points(self, x: float, name: str) -> None:
         part = self.each.parts[name]
         assert isinstance(part, PointMap)
-        portrait = Portrait(self.axes, (x, self.top + MIDDLE + 0.15), self.each.faces, FACE)
+        portrait = Portrait(self.axes, (x, self.top + MIDDLE + 0.2), self.each.faces, MAP - MARGIN)
         portrait.show(shape_images(self.each.faces[:1])[0], alpha=0.6)
         every = np.concatenate([other.parts[name].distances for other in self.everyone if name in other.parts])
         low, high = np.quantile(every, [0.02, 0.98]) if len(every) else (0, 1)
-        area = 0.42 * (72 * UNIT_INCHES) ** 2 / max(len(part.distances), 100)
+        area = 0.5 * (72 * UNIT_INCHES) ** 2 / max(len(part.distances), 100)
         places = portrait.at(part.xy_mm).T
         dots = self.axes.scatter(*places, area, part.distances, cmap="YlOrRd", vmin=low, vmax=high, linewidths=0)
         self._scale(x, dots, "distance, on the upper face")
@@ -176,14 +174,14 @@ class _Row:
     def difference(self, x: float, _: str) -> None:
         faces = self.each.faces
         gap, shared = (faces.depth[0] - faces.depth[1]).numpy(), faces.mask.all(0).numpy()
-        portrait = Portrait(self.axes, (x, self.top + MIDDLE + 0.15), faces, FACE)
+        portrait = Portrait(self.axes, (x, self.top + MIDDLE + 0.2), faces, MAP - MARGIN)
         image = portrait.show(np.where(shared, gap, np.nan), cmap="coolwarm", vmin=-DIFFERENCE_MM, vmax=DIFFERENCE_MM)
         self._scale(x, image, "upper face minus lower, mm")
         spread = f"{np.sqrt(np.mean(gap[shared] ** 2)):.1f} mm RMS; " if shared.any() else ""
         self._captions(x, "Depth difference", f"{spread}not a score")
 
     def _scale(self, x: float, mappable: Any, text: str) -> None:
-        bar = self.axes.inset_axes((x - 0.42, self.top + BOTTOM, 0.84, 0.05), transform=self.axes.transData)
+        bar = self.axes.inset_axes((x - 0.42, self.top + BOTTOM - 0.15, 0.84, 0.05), transform=self.axes.transData)
         scale = self.axes.figure.colorbar(mappable, bar, orientation="horizontal")
         scale.outline.set_visible(False)  # type: ignore[operator]
         scale.set_label(text, fontsize=7, color=FAINT)

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from threading import Lock
@@ -181,7 +182,7 @@ def _write_charts(
             cloud = prepare(scan.record.read())
         except (FacetorchError, OSError):  # gone since it was normalised
             return None
-        guess = guesses(cloud, settings)[0][0]
+        guess = next(chain.from_iterable(guesses(cloud, settings)))
         axes = (usual[0][0] if usual else guess.axes) if scan.failed or scan.doubtful else scan.view
         views = raw_views(cloud, ROTATIONS[axes], ZOOM_MM / guess.unit_mm)
         nose = scan.record.nose or (None if scan.failed else [scan.row[f"nose_{axis}"] for axis in "xyz"])
