@@ -15,6 +15,7 @@ import trimesh
 from PIL import Image
 
 from experiments.benchmarks.harness import Row, main, timed
+from experiments.benchmarks.inputs import on_grid
 from facetorch.datasets.synthetic.scanner import Scanner, Sitting
 from facetorch.io import read_scan
 from facetorch.mesh import surface_points
@@ -35,17 +36,9 @@ BASELINES: dict[str, tuple[str, Callable[[Path], object]]] = {
 
 def range_scan(columns: int) -> Grid:
     """A synthetic bust on a 4:3 grid, with noise and holes, in mm from its nose."""
-    scanner, sitting, rows = Scanner(resolution=columns, spikes=0), Sitting("a", 0, "neutral"), columns * 3 // 4
-    scan = scanner.read(sitting.name)
-    points = scan.points.numpy()
-    rays = points[:, :2] / points[:, 2:] * (-1, 1)
-    steps = np.diff(rays[:, 0])
-    column, row = np.round((rays - rays.min(0)) / np.median(steps[steps > 0])).astype(int).T
-    grid, colors = np.full((rows, columns, 3), np.nan), np.zeros((rows, columns, 3), np.uint8)
-    where = row.clip(max=rows - 1), column.clip(max=columns - 1)
-    grid[where] = points - scanner.placement(sitting)[0]
-    colors[where] = 255 * np.asarray(scan.colors)
-    return Grid(grid, colors)
+    scanner, sitting = Scanner(resolution=columns, spikes=0), Sitting("a", 0, "neutral")
+    points, colors = on_grid(scanner.read(sitting.name), columns)
+    return Grid(points - scanner.placement(sitting)[0], colors)
 
 
 def write(name: str, folder: Path, grid: Grid) -> Path:
@@ -78,10 +71,9 @@ def _rows(name: str, path: Path, with_baseline: bool) -> Iterator[Row]:
     settings = SETTINGS.get(name, {"intrinsics": (600, 600, 320, 240)} if name in IMAGES else {})
     read = partial(read_scan, path, None, **settings)
     timing, scan = timed(read, CPU, 5), read()
-    count, label, rate = len(scan.points), "", 0.0
-    if with_baseline and name in BASELINES:
-        label, baseline = BASELINES[name]
-        rate = count / timed(partial(baseline, path), CPU, 5).seconds
+    label, baseline = BASELINES[name] if with_baseline and name in BASELINES else ("its bytes alone", Path.read_bytes)
+    count = len(scan.points)
+    rate = count / timed(partial(baseline, path), CPU, 5).seconds
     row = Row(f"Read {name}, {count:,} points", "points", count, timing, label, rate)
     yield replace(row, target="3x", met=row.rate >= 3 * rate) if name == "abs.gz" and with_baseline else row
     if name == "obj":
