@@ -47,7 +47,7 @@ class Protocol(Settings):
                 f"none of the {len(scans)} scans is a probe; a person needs a second scan, or one with the role probe"
             )
         if mask is None:
-            mask = torch.ones(len(probes), len(gallery), dtype=torch.bool)
+            mask = torch.ones(len(probes), len(gallery), dtype=torch.bool, device="cpu")
         split = Split(probes, gallery, sorted(kept.keys() - scans), mask).without_copies(records, [None] * len(records))
         if not split.mask.any():
             raise FacetorchError("no pair of different scans is left to compare")

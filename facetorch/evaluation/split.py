@@ -51,4 +51,4 @@ class Split:
 def numbered(keys: Sequence[Hashable]) -> Tensor:
     """An integer for each key, equal where the keys are."""
     numbers: dict[Hashable, int] = {}
-    return torch.tensor([numbers.setdefault(key, len(numbers)) for key in keys])
+    return torch.tensor([numbers.setdefault(key, len(numbers)) for key in keys], device="cpu")

@@ -94,6 +94,7 @@ class LatticeChannel(Channel):
 
         return by_parts(describe, faces, 4096 * len(xy_mm) + 32 * faces.depth.shape[1:].numel())
 
+    @full_precision()
     def compare(self, probes: Features, gallery: Features, /) -> Tensor:
         """1 minus the weighted power mean, over the points, of the positive cosines."""
         if len(probes) > len(gallery):
@@ -104,15 +105,15 @@ class LatticeChannel(Channel):
         sums = torch.empty(len(probes), len(gallery), device=probes.device)
         rows_each = 64 if probes.device.type == "cpu" else 1024
         for top in range(0, len(probes), rows_each):
-            left = _by_point(probes.values[top : top + rows_each])
+            left = _by_point(probes.values[top : top + rows_each]).div_(128**2)  # exact, and keeps the powers finite
 
             def strip(columns: slice, left: Tensor = left, top: int = top) -> None:
-                cosines = left @ _by_point(gallery.values[columns]).mT  # [K, P, G]; whole numbers, so exact
+                cosines = left @ _by_point(gallery.values[columns]).mT  # [K, P, G]; 8-bit factors, so exact
                 sums[top : top + rows_each, columns] = cosines.clamp_(min=0).pow_(self.power).sum(0)
 
             size = batch_size(probes.device, 16 * points * (left.shape[1] + dimensions))
             list(in_batches(strip, len(gallery), size))
-        distances = 1 - (sums / full) ** (1 / self.power) / LEVELS**2
+        distances = 1 - (sums / full) ** (1 / self.power) * (128 / LEVELS) ** 2
         return distances.where(probes.mask.any(1)[:, None] & gallery.mask.any(1), torch.nan)
 
     def locate(self, faces: Faces, /) -> Points:

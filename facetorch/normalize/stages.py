@@ -1,6 +1,7 @@
 """Normalisation from end to end: pad, locate, correct the pose, resample."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -32,16 +33,20 @@ def normalize(
     settings, device = settings or Normalize(), resolve_device(device)
     if not scans:
         raise FacetorchError("there are no scans to normalise")
-    clouds = [UNREAD if scan is None else prepare(scan) if isinstance(scan, Scan) else scan for scan in scans]
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        clouds = list(pool.map(lambda scan: prepare(scan) if isinstance(scan, Scan) else scan, scans))
     # Scans of like size go together, so that a huge one does not pad all the others.
-    order = sorted(range(len(clouds)), key=lambda i: -len(clouds[i]))
+    lengths = [0 if cloud is None else len(cloud) for cloud in clouds]
+    order = sorted(range(len(clouds)), key=lambda i: -lengths[i])
     parts: list[Faces] = []
     while (done := sum(map(len, parts))) < len(order):
-        longest = len(clouds[order[done]])
-        size = batch_size(device, BYTES_PER_POINT * longest + BYTES_PER_SCAN)
-        rest = [clouds[i] for i in order[done : done + size]]
-        parts += in_batches(lambda rows, rest=rest: _normalize(rest[rows], settings, device), len(rest), size)  # type: ignore[misc]
+        size = batch_size(device, BYTES_PER_POINT * lengths[order[done]] + BYTES_PER_SCAN)
+        parts += _within_memory([clouds[i] or UNREAD for i in order[done : done + size]], settings, device)
     return Faces.cat(parts)[np.argsort(order).tolist()]
+
+
+def _within_memory(clouds: list[Cloud], settings: Normalize, device: torch.device) -> Iterator[Faces]:
+    return in_batches(lambda rows: _normalize(clouds[rows], settings, device), len(clouds), len(clouds))
 
 
 def _normalize(clouds: Sequence[Cloud], settings: Normalize, device: torch.device) -> Faces:

@@ -1,7 +1,8 @@
 """Guessing a file's units and axes: the usual case first, others only while no face fits well."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -57,7 +58,7 @@ class Found:
         return self.residual_mm + self.view.handicap_mm
 
 
-def guesses(cloud: Cloud, settings: Normalize) -> list[list[View]]:
+def guesses(cloud: Cloud, settings: Normalize) -> list[Iterator[View]]:
     """The views to try, in three rounds: the likeliest, the usual, and the rest."""
     if settings.units == "auto":
         units = plausible_units(cloud.extent.max(), len(cloud))
@@ -69,7 +70,8 @@ def guesses(cloud: Cloud, settings: Normalize) -> list[list[View]]:
     if cloud.centre[2] > cloud.extent[2] / 2:  # all in front of a camera that looks along +z
         axes.sort(key=lambda i: AXES[i] != CAMERA)
 
-    def view(axes: int, unit: float, handicap_mm: float) -> View:
+    def view(handicap_mm: float, guess: tuple[int, float]) -> View:
+        axes, unit = guess
         pixels = np.abs(ROTATIONS[axes][:2] @ cloud.extent).max() * unit / LAYER_PIXEL_MM + 8
         return View(axes, unit, next((size for size in SEARCH_SIZES if size >= pixels), SEARCH_SIZES[-1]), handicap_mm)
 
@@ -82,7 +84,7 @@ def guesses(cloud: Cloud, settings: Normalize) -> list[list[View]]:
     # The depth steps are too alike for the first good fit among them to be trusted.
     first = [guess for guess in usual if guess[0] == axes[0]] if units[0] in DEPTH_STEPS_MM else usual[:1]
     rounds = first, [guess for guess in usual if guess not in first], [(i, units[0]) for i in axes[len(USUAL_AXES) :]]
-    return [[view(*guess, handicap) for guess in some] for some, handicap in zip(rounds, HANDICAPS_MM, strict=True)]
+    return [map(partial(view, handicap), some) for some, handicap in zip(rounds, HANDICAPS_MM, strict=True)]
 
 
 def locate(clouds: Sequence[Cloud], points: Tensor, settings: Normalize) -> list[tuple[Found, Status]]:
