@@ -110,8 +110,10 @@ def _layout(head: bytes) -> Layout:
     start = promised = 0
     for number, raw in enumerate(lines):
         line = raw[:_LONGEST_HEADER].decode(errors="replace").rstrip("\r\n")
-        following = (later for later in lines[number + 1 :] if re.search(rb"\d", later))
-        if layout := _header(line, next(following, b"").decode(errors="replace").rstrip("\r\n"), start + len(raw)):
+        below = lines[number + 1 : number + 100]
+        first = next((row for row, later in enumerate(below) if re.search(rb"\d", later)), 0)  # past a row of units
+        first_row = b"".join(below[first : first + 1]).decode(errors="replace").rstrip("\r\n")
+        if layout := _header(line, first_row, start + len(raw) + sum(map(len, below[:first]))):
             return layout
         for separator in "; ,":
             cells = _cells(line, separator)
@@ -136,7 +138,7 @@ def _header(line: str, first_row: str, start: int) -> Layout | None:
         if not {"x", "y", "z"} <= set(names):
             continue
         used = max(";\t, ", key=lambda other: (len(_cells(first_row, other)) == len(names), other == separator))
-        if len(_cells(first_row, used)) < 3 or (used == " " and len(_cells(first_row, used)) != len(names)):
+        if used == " " and len(_cells(first_row, used)) != len(names):
             continue  # a title that mentions x y z, or names with spaces in them
         colors = next((rgb for rgb in _COLOR_NAMES if set(rgb) <= set(names)), ())
         return Layout(start, used, len(names), [names.index(name) for name in (*"xyz", *colors)], names)
