@@ -9,6 +9,7 @@ from facetorch.errors import FacetorchError
 from facetorch.report import jobs
 from facetorch.report.page import templates
 from facetorch.storage.files import replacing
+from facetorch.storage.keys import file_key
 
 INDEX = "index.html"
 
@@ -31,18 +32,28 @@ class Album:
             )
         if not self._mark.exists() and (found := self._files()):
             raise FacetorchError(f"{found[0]} is not from `facetorch {self.command}`; choose another --out")
+        for digest, _, name in (line.partition(" ") for line in self._watched()):
+            if (path := self.folder / name).is_file() and file_key(path) != digest:
+                raise FacetorchError(f"{path} has been edited, and would be replaced; rename it or delete it")
 
     def clear(self) -> None:
         """Make the folder ready, without the files of an earlier run."""
         self.check()
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
-        self._mark.touch()
+        self._mark.write_text("")
         for path in [self.folder / INDEX, *self._files(), *self.folder.glob(".????????????????.partial")]:
             path.unlink(missing_ok=True)
 
     def write(self, name: str, content: bytes) -> None:
         with replacing(self.folder / name, private=True) as file:
             file.write(content)
+
+    def watch(self, name: str) -> None:
+        """Keep this file from being replaced if its user edits it."""
+        self._mark.write_text("\n".join([*self._watched(), f"{file_key(self.folder / name)} {name}"]))
+
+    def _watched(self) -> list[str]:
+        return self._mark.read_text().splitlines() if self._mark.exists() else []
 
     def write_index(self, **values: Any) -> None:
         """Call this last, so that a folder with an index is complete."""

@@ -1,7 +1,6 @@
 """Explaining the comparisons of a finished run, by making them again."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from os import PathLike
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from facetorch.datasets import Auto, Dataset, Record
+from facetorch.datasets import Dataset
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.mistakes import Mistake, worst_errors
 from facetorch.evaluation.pairs import Comparisons, Pairs
@@ -22,13 +21,14 @@ from facetorch.pipeline import MIAN, Cache, Execution, Work, load_faces
 from facetorch.pipeline.experiment import Experiment, Stages
 from facetorch.pipeline.features import learns
 from facetorch.report.explanation import Explanation, require_faces, take_apart
+from facetorch.report.inputs import Data, records_of
 
 TOLERANCE = 2e-3  # near-ties flip a few of greedy's picks between back ends
 
 
 def explain_errors(
     run: Run | str | PathLike[str],
-    data: Sequence[Record] | str | PathLike[str] | None = None,
+    data: Data = None,
     method: Method | Channel = MIAN,
     *,
     count: int = 5,
@@ -44,8 +44,7 @@ def explain_errors(
     After `run`, give the arguments that `evaluate` had. A distance that differs from the run's score gets a note.
     """
     run = run if isinstance(run, Run) else Run.load(Path(run).expanduser())
-    path = Path(data).expanduser().absolute() if isinstance(data, str | PathLike) else None
-    records = (dataset or Auto()).records(path) if path or data is None else list(data)  # type: ignore[arg-type]
+    records, _ = records_of(data, dataset)
     experiment = Experiment(records, Method.of(method), normalize or Normalize(), protocol or Roles(), run.reporting)
     work = Execution(device=str(device), cache=cache or Cache()).start()
     return Replay(run, experiment, work).errors(count, channel)
@@ -116,7 +115,7 @@ class Replay:
             f"The run's {name} score was {stored.get(name, math.nan):.4g}: the scans, settings or code have changed."
             for name in changed
         ]
-        fused = {} if changed else {name: stored[name] for name in self.experiment.method.fusions if name in stored}
+        fused = {name: score for name, score in stored.items() if name not in channels and not changed}
         return replace(found, distances={**found.distances, **fused}, notes=(*notes, *found.notes))
 
     @cached_property

@@ -26,7 +26,7 @@ UNIT_INCHES, DPI = 1.6, 125
 FACE, MAP, PATCH, MARGIN, LEAST_WIDTH = 1.14, 1.4, 0.86, 0.12, 4.6  # widths, in faces
 HEAD, LINE, BODY = 0.56, 0.11, 2.46  # heights
 TOP, MIDDLE, BOTTOM, FOOT = -0.68, -1.24, -1.8, -2.36  # from the top of the body
-DIFFERENCE_MM = 8
+LEAST_SCALE_MM = 4  # so that noise does not look like a difference
 NAME_CHARACTERS = 84
 
 
@@ -49,10 +49,9 @@ def encode(figure: Figure, suffix: str = "png") -> bytes:
     if suffix not in FORMATS:
         raise FacetorchError(f"a picture's name must end in .{', .'.join(FORMATS)}, not .{suffix}")
     content = io.BytesIO()
+    options: dict[str, Any] = {"pil_kwargs": {"compress_level": 3}} if suffix == "png" else {}
     with styled():
-        figure.savefig(
-            content, format=suffix, dpi=DPI, **{"pil_kwargs": {"compress_level": 3}} if suffix == "png" else {}
-        )
+        figure.savefig(content, format=suffix, dpi=DPI, **options)
     return content.getvalue()
 
 
@@ -83,8 +82,8 @@ def _columns(each: Explanation) -> Iterator[tuple[str, str, float]]:
 
 
 def headline(each: Explanation) -> str:
-    shown = {name: value for name, value in each.distances.items() if name not in ROW_NORMALIZED}
-    return ",  ".join(f"{name} {value:.4g}" for name, value in shown.items())
+    marks = dict.fromkeys(ROW_NORMALIZED, " (row-normalised)")
+    return ",  ".join(f"{name} {value:.4g}{marks.get(name, '')}" for name, value in each.distances.items())
 
 
 class _Row:
@@ -166,18 +165,19 @@ class _Row:
         every = np.concatenate([other.parts[name].distances for other in self.everyone if name in other.parts])
         low, high = np.quantile(every, [0.02, 0.98]) if len(every) else (0, 1)
         area = 0.5 * (72 * UNIT_INCHES) ** 2 / max(len(part.distances), 100)
-        places = portrait.at(part.xy_mm).T
-        dots = self.axes.scatter(*places, area, part.distances, cmap="YlOrRd", vmin=low, vmax=high, linewidths=0)
+        across, up = portrait.at(part.xy_mm).T
+        dots = self.axes.scatter(across, up, area, part.distances, cmap="YlOrRd", vmin=low, vmax=high, linewidths=0)
         self._scale(x, dots, "distance, on the upper face")
         self._captions(x, f"Distance by point: {name}")
 
     def difference(self, x: float, _: str) -> None:
-        faces = self.each.faces
-        gap, shared = (faces.depth[0] - faces.depth[1]).numpy(), faces.mask.all(0).numpy()
+        faces, gap = self.each.faces, _gap(self.each)
+        every = np.abs(np.concatenate([_gap(other).compressed() for other in self.everyone]))
+        reach = max(LEAST_SCALE_MM, np.quantile(every, 0.95) if len(every) else 0)
         portrait = Portrait(self.axes, (x, self.top + MIDDLE + 0.2), faces, MAP - MARGIN)
-        image = portrait.show(np.where(shared, gap, np.nan), cmap="coolwarm", vmin=-DIFFERENCE_MM, vmax=DIFFERENCE_MM)
+        image = portrait.show(gap.filled(np.nan), cmap="coolwarm", vmin=-reach, vmax=reach)
         self._scale(x, image, "upper face minus lower, mm")
-        spread = f"{np.sqrt(np.mean(gap[shared] ** 2)):.1f} mm RMS; " if shared.any() else ""
+        spread = f"{np.sqrt(np.mean(gap**2)):.1f} mm RMS; " if gap.count() else ""
         self._captions(x, "Depth difference", f"{spread}not a score")
 
     def _scale(self, x: float, mappable: Any, text: str) -> None:
@@ -186,6 +186,11 @@ class _Row:
         scale.outline.set_visible(False)  # type: ignore[operator]
         scale.set_label(text, fontsize=7, color=FAINT)
         bar.tick_params(labelsize=7, colors=FAINT, length=2)
+
+
+def _gap(each: Explanation) -> np.ma.MaskedArray:
+    """The probe's heights minus the gallery scan's, where both have a face."""
+    return np.ma.masked_array((each.faces.depth[0] - each.faces.depth[1]).numpy(), ~each.faces.mask.all(0).numpy())
 
 
 def _agreement(matches: Matches) -> str:

@@ -25,6 +25,7 @@ from facetorch.pipeline import Cache, Execution, Work, face_batches
 from facetorch.report import sheets
 from facetorch.report.album import INDEX, Album
 from facetorch.report.drawing import AMBER, INK, RED, png
+from facetorch.report.inputs import Data, records_of
 from facetorch.report.raw_views import chart, click_map, raw_views
 from facetorch.report.sheets import PER_SHEET, TILE_BYTES, Entry
 from facetorch.report.spreadsheet import csv_line, write_csv
@@ -47,7 +48,7 @@ class Inspection:
 
 
 def inspect(
-    data: Sequence[Record] | str | PathLike[str] | None,
+    data: Data,
     out: str | PathLike[str],
     *,
     normalize: Normalize | None = None,
@@ -62,8 +63,7 @@ def inspect(
     The worst `raw` scans are also shown as their files hold them; by default, the failed and doubtful ones.
     """
     dataset, normalize = dataset or Auto(), normalize or Normalize()
-    path = Path(data).expanduser().absolute() if isinstance(data, str | PathLike) else None
-    records = dataset.records(path) if path or data is None else list(data)  # type: ignore[arg-type]
+    records, path = records_of(data, dataset)
     if not records:
         raise FacetorchError("there are no scans to inspect")
     if raw is not None and raw < 0:
@@ -88,6 +88,7 @@ def inspect(
     }
     table = [rows[index] for index in range(len(records))]
     write_csv(album.folder / SCANS, table, SCAN_COLUMNS)
+    album.watch(SCANS)
     album.write_index(
         data=_common_folder(records) if path is None else str(path),
         total=len(scans),

@@ -53,7 +53,7 @@ class Portrait:
 
 
 def label(axes: Axes, x: float, y: float, text: str, colour: str = FAINT, **style: Any) -> None:
-    axes.text(x, y, text, **{"ha": "center", "va": "center", "color": colour} | style)
+    axes.text(x, y, text, {"ha": "center", "va": "center", "color": colour}, **style)
 
 
 def badge(axes: Axes, x: float, y: float, rank: int) -> None:
@@ -68,7 +68,8 @@ def agreeing(matches: Matches) -> np.ndarray:
 
 def dots(portrait: Portrait, matches: Matches, side: int) -> None:
     colours = np.where(agreeing(matches), AGREES, DIFFERS).tolist()
-    portrait.axes.scatter(*portrait.at(matches.xy_mm[side]).T, 9, colours, edgecolors="white", linewidths=0.4, zorder=3)
+    x, y = portrait.at(matches.xy_mm[side]).T
+    portrait.axes.scatter(x, y, 9, colours, edgecolors="white", linewidths=0.4, zorder=3)
 
 
 def numbers(portrait: Portrait, matches: Matches, side: int, shown: int = SHOWN) -> None:

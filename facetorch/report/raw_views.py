@@ -87,8 +87,8 @@ def _dither(depths: Tensor) -> Tensor:
 def _render(points: Tensor, colors: Tensor | None) -> tuple[Tensor, Image.Image, Image.Image | None]:
     """The nearest surface of points [3, N] in a unit square: its heights, its shape and its colours."""
     coarse = Grid(32, 1 / 32)
-    covered = coarse.cells(points[None])[0].bincount().count_nonzero() / coarse.size**2
-    size = min(CELLS, max(16, int(0.9 * math.sqrt(points.shape[1] / max(covered, 1e-3))))) | 1  # about a point a cell
+    covered = int(coarse.cells(points[None])[0].bincount().count_nonzero()) / coarse.size**2
+    size = min(CELLS, max(16, int(0.9 * math.sqrt(points.shape[1] / covered)))) | 1  # about a point a cell
     grid = Grid(size, 1 / size)
     cells = grid.cells(points[None])[0]
     nearest = points.new_full((size**2 + 1,), torch.nan).scatter_reduce_(

@@ -15,7 +15,10 @@ from facetorch.features.patches import Patches, patches_at, to_square
 from facetorch.methods.lattice import LATTICE
 from facetorch.methods.mian import PatchChannel
 from facetorch.normalize import Normalize
+from facetorch.pipeline import MIAN
+from facetorch.report.sheets import TILE_BYTES, tiles
 from tests import study
+from tests.pretend_gpu import pretend_gpu
 
 FEW = ["dataset.people=3", "dataset.resolution=240", "reporting.rounds=0"]
 
@@ -40,6 +43,16 @@ def test_the_matches_shown_are_the_ones_behind_the_distance(device):
     torch.testing.assert_close(gaps, shape.distances, rtol=1e-3, atol=1e-3)
     cut_again = to_square(patches_at(same.faces, shape.xy_mm, Patches()).values, Patches(), torch.nan)
     torch.testing.assert_close(cut_again, shape.patches, rtol=0, atol=0.01, equal_nan=True)
+
+
+def test_no_tensor_is_made_on_the_default_device(tmp_path):
+    records = study.records()[:4]
+    run = facetorch.evaluate(records)
+    with torch.device("meta"):
+        [[own, other]] = facetorch.explain_errors(run, records, count=1)
+        own.save(tmp_path / "error.png", other)
+        assert len(next(tiles(own.faces))) == TILE_BYTES
+    assert not own.notes
 
 
 def test_a_method_that_learns_still_tells_two_scans_apart():
@@ -163,3 +176,13 @@ def test_a_scan_without_a_face_is_named(tmp_path, capsys):
 def test_the_readme_picture_can_be_made_and_is_small(tmp_path):
     readme_picture.picture().save(path := tmp_path / "overview.png", optimize=True)
     assert 50_000 < path.stat().st_size < 300_000
+
+
+@pytest.mark.parametrize("method", [MIAN, LATTICE], ids=["mian", "lattice"])
+def test_an_explanation_comes_back_from_a_gpu(method):
+    first, second = study.scans()[:2]
+    expected = facetorch.explain(first, second, method, device="cpu")
+    with pretend_gpu() as device:
+        found = facetorch.explain(first, second, method, device=str(device))
+        found.figure()
+    assert found.distances == pytest.approx(expected.distances, rel=0.02)

@@ -99,12 +99,19 @@ def test_a_run_or_a_users_own_file_is_never_replaced(name, tmp_path, capsys):
     assert [(path.name, path.read_text()) for path in out.iterdir()] == [(name, "mine")]
 
 
-def test_its_own_table_is_not_replaced_while_it_is_the_manifest(data, tmp_path, capsys):
+def test_its_own_table_is_not_replaced_while_it_is_the_manifest_or_once_edited(data, tmp_path, capsys):
     out = tmp_path / "out"
     assert inspect(data / "ann/1.ply", "--out", out) == 0
     assert inspect(out / "scans.csv", "--out", out) == 1
     assert "is an input" in capsys.readouterr().err
     assert inspect(out / "scans.csv", "--out", tmp_path / "other") == 0
+
+    (out / "scans.csv").write_text(edited := (out / "scans.csv").read_text().replace("ok", "checked"))
+    assert inspect(data / "ann/1.ply", "--out", out) == 1
+    assert "has been edited" in capsys.readouterr().err
+    assert (out / "scans.csv").read_text() == edited
+    (out / "scans.csv").unlink()
+    assert inspect(data / "ann/1.ply", "--out", out) == 0
 
 
 def test_pictures_inside_the_data_are_not_taken_for_scans(data):

@@ -1,0 +1,17 @@
+"""The `data` argument of the functions that draw pictures."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+
+from facetorch.datasets import Auto, Dataset, Record
+
+Data = Sequence[Record] | str | PathLike[str] | None
+
+
+def records_of(data: Data, dataset: Dataset | None) -> tuple[list[Record], Path | None]:
+    """Records as they are, or those that `dataset` lists at a path, with that path. None is the synthetic faces."""
+    if data is None or isinstance(data, str | PathLike):
+        path = None if data is None else Path(data).expanduser().absolute()
+        return (dataset or Auto()).records(path), path
+    return list(data), None
