@@ -74,11 +74,13 @@ def kill(scratch: Path, reference: Path) -> str:
             return {(parent, file) for parent, _, names in os.walk(folder) for file in names}
 
         while killed < KILLS:
-            before, process, wanted = files(), start(out, cache, *SWEEP), draw.randint(1, 60)
+            before, process, wanted = files(), start(out, cache, *SWEEP), draw.randint(1, 45)
             while process.poll() is None and len(files() - before) < wanted:
                 time.sleep(draw.uniform(0, 0.05))
-            if process.poll() is not None:
-                break
+            if process.poll() is not None:  # it finished: start afresh
+                assert check(out, reference, cache) == 4
+                shutil.rmtree(folder)
+                continue
             os.killpg(process.pid, signal.SIGKILL)
             process.communicate()
             killed += 1

@@ -1,66 +1,46 @@
-"""A 15-point sweep from `.abs.gz` files beside 15 uncached runs, each timed as a whole command.
+"""A 15-point sweep from `.abs.gz` files beside uncached runs, each timed as a whole command."""
 
-The files come from the tests' writers, so this runs from a checkout.
-"""
-
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterator
-from itertools import product
 from pathlib import Path
 
-import numpy as np
 import torch
 
-from experiments.benchmarks.harness import Row, Timing, main
+from experiments.benchmarks.harness import Row, Timing, main, timed_python
+from experiments.benchmarks.inputs import write_frgc
 from facetorch.datasets import Auto
-from tests.io.writers import Grid, write_abs
 
 RADII_MM, SAMPLES = (15, 20, 25, 30, 40), (10, 20, 30)
-
-
-def write_people(folder: Path, people: int) -> Path:
-    """Synthetic scans in FRGC's format and size, three for each person. Points fill the grid in their order."""
-    for record in Auto(people=people, resolution=640).records(None):
-        scan, (points, colors) = record.read(), (np.full((480 * 640, 3), value) for value in (np.nan, 0))
-        points[: len(scan.points)], colors[: len(scan.points)] = scan.points, 255 * np.asarray(scan.colors)
-        (folder / record.subject).mkdir(parents=True, exist_ok=True)
-        grid = Grid(points.reshape(480, 640, 3), colors.reshape(480, 640, 3).astype(np.uint8))
-        write_abs(folder / record.subject, Path(record.path).name, grid)
-    return folder
-
-
-def _evaluate(*words: object) -> float:
-    start = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "facetorch", "evaluate", *map(str, words)], check=True, capture_output=True)
-    return time.perf_counter() - start
-
-
-def compare(data: Path, scratch: Path, device: torch.device, quick: bool) -> Iterator[Row]:
-    """`quick` times the uncached runs at one radius only."""
-    common = data, f"device={device}"
-    points = list(product(RADII_MM[2:3] if quick else RADII_MM, SAMPLES))
-    runs = [(f"patches.radius_mm={radius}", f"patches.samples={samples}") for radius, samples in points]
-    _evaluate(*common, "cache.dir=null", "--out", scratch / "warm-up")  # compiles the kernels
-    seconds = sum(_evaluate(*common, *run, "cache.dir=null", "--out", scratch / str(run)) for run in runs)
-    baseline = "uncached runs", len(runs) / seconds
-
-    def sweep(radii: tuple[int, ...]) -> Timing:
-        grid = f"patches.radius_mm={','.join(map(str, radii))}", f"patches.samples={','.join(map(str, SAMPLES))}"
-        return Timing(_evaluate(*common, "-m", *grid, f"cache.dir={scratch / 'cache'}", "--out", scratch / "sweep"), 0)
-
-    size = len(RADII_MM) * len(SAMPLES)
-    yield Row(f"{size}-point sweep, empty cache", "points", size, sweep(RADII_MM), *baseline)
-    yield Row("the finished sweep, repeated", "commands", 1, sweep(RADII_MM))
-    yield Row("the sweep, grown by one radius", "new points", len(SAMPLES), sweep((*RADII_MM, 35)), *baseline)
+SPEED_UP = 4
 
 
 def measure(device: torch.device, quick: bool) -> Iterator[Row]:
+    """The radius barely changes a run's time, so the baseline has one run for each resolution; if `quick`, one."""
+    records = Auto(people=20 if quick else 40, resolution=640).records(None)
     with tempfile.TemporaryDirectory() as folder:
-        data = write_people(Path(folder, "scans"), people=20 if quick else 100)
-        yield from compare(data, Path(folder), device, quick)
+        data = write_frgc(Path(folder, "scans"), records)
+
+        def evaluate(out: str, *words: object) -> Timing:
+            return timed_python("-m", "facetorch", "evaluate", "--out", Path(folder, out), f"device={device}", *words)
+
+        def sweep(*radii_mm: int) -> Timing:
+            axes = {"patches.radius_mm": radii_mm, "patches.samples": SAMPLES}
+            grid = [f"{name}={','.join(map(str, values))}" for name, values in axes.items()]
+            return evaluate("sweep", data, "-m", *grid, f"cache.dir={Path(folder, 'cache')}")
+
+        evaluate("warm-up", "dataset.people=2", "cache.dir=null")  # compiles the kernels
+        runs = [
+            evaluate(f"run-{samples}", data, "patches.radius_mm=25", f"patches.samples={samples}", "cache.dir=null")
+            for samples in (SAMPLES[1:2] if quick else SAMPLES)
+        ]
+        baseline = "uncached runs", len(runs) / sum(run.seconds for run in runs)
+        points, first = len(RADII_MM) * len(SAMPLES), sweep(*RADII_MM)
+        met = points / first.seconds >= SPEED_UP * baseline[1]
+        name = f"{points}-point sweep of {len(records)} scans, empty cache"
+        yield Row(name, "points", points, first, *baseline, target=f"{SPEED_UP}x", met=met)
+        yield Row("the finished sweep, repeated", "commands", 1, sweep(*RADII_MM))
+        if not quick:
+            yield Row("the sweep, grown by one radius", "new points", len(SAMPLES), sweep(*RADII_MM, 35), *baseline)
 
 
 if __name__ == "__main__":

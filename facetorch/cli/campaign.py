@@ -118,7 +118,7 @@ def _objective(planned: Planned) -> float:
     values, name = measures(read_metrics(planned.job.folder)), planned.config.objective
     if (column := name.removeprefix("scores.")) not in values:
         raise FacetorchError(f"objective={name}: this run has no such figure; see the columns of summary.csv")
-    return float("nan") if values[column] is None else values[column]
+    return float("nan") if (value := values[column]) is None else value
 
 
 def _execute(planned: Sequence[Planned], launcher: Launcher, logs: Path) -> None:

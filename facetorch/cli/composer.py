@@ -58,11 +58,11 @@ class Composer(ConfigLoaderImpl):
             try:
                 # The grammar rejects, splits or renames ordinary paths.
                 as_text = name.lstrip("+") == "cache.dir" and value != "null" and not quoted
-                override = self._parser.parse_override(f"{name}={_quote(value)}" if as_text else line)
+                override = self._parser.parse_override(f"{name}={quote(value)}" if as_text else line)
             except OverrideParseException:
                 if not re.fullmatch(r"\+{0,2}[\w.]+", name, re.ASCII) or not value or quoted:
                     raise FacetorchError(f"{line}: not a setting; write key=value") from None
-                override = self._parser.parse_override(f"{name}={_quote(value)}")
+                override = self._parser.parse_override(f"{name}={quote(value)}")
             except HydraException as error:
                 raise FacetorchError(f"{line}: {str(error).splitlines()[0]}") from error
             if override.is_hydra_override() and not re.match(HYDRA_KEYS, override.key_or_group):
@@ -152,7 +152,8 @@ def literal(text: str) -> str:
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
-def _quote(text: str) -> str:
+def quote(text: str) -> str:
+    """`text` as the value of an override."""
     return "'" + re.sub(r"(\\*)('|\Z)", lambda found: found[1] * 2 + (found[2] and "\\'"), literal(text)) + "'"
 
 

@@ -1,6 +1,7 @@
 """The `facetorch` command. A subcommand's module loads only when it is named, so that help is instant."""
 
 import argparse
+import logging
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -17,6 +18,11 @@ COMMANDS = {
     "explain": "pictures of why two scans match or do not",
     "export": "a run's scores in other tools' formats",
     "score": "evaluate a score matrix made by another tool",
+    "enroll": "add scans to a gallery, making it if need be",
+    "identify": "who is in these scans, or unknown",
+    "verify": "accept or reject the claim that a scan shows a person",
+    "people": "list a gallery's people",
+    "remove": "delete people from a gallery, with all their data",
     "cache": "show or clear the stage cache",
 }
 
@@ -34,11 +40,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="see facetorch COMMAND --help")
     name = parser.parse_args(argv[:1] or ["--help"]).command
 
+    logging.basicConfig(format="facetorch: warning: %(message)s")
     command = import_module(f"facetorch.cli.{name}")
     parser = argparse.ArgumentParser(prog=f"facetorch {name}", description=COMMANDS[name])
     command.add_arguments(parser)
     try:
         return command.run(parser.parse_intermixed_args(argv[1:]))
+    except BrokenPipeError:  # as with `| head`
+        return 141
     except (FacetorchError, OSError) as error:
         print(f"facetorch: error: {error}", file=sys.stderr)
         return 1

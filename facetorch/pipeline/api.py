@@ -36,6 +36,7 @@ def evaluate(
 ) -> Run:
     """From scans to recognition rates, as `facetorch evaluate` does it. Each None is that class's defaults.
 
+    Unlike a method's YAML file, `method` does not choose the normalisation: the default is `hotelling`.
     `data` is records, or a path for `dataset` to list; without it, the built-in synthetic faces are used.
     `Cache(dir=None)` turns the cache off. With `out`, the run is saved there, and resumes from there if it was cut off.
     """

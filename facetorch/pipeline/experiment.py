@@ -1,6 +1,7 @@
 """One evaluation, from records to a run: split, normalise, fit, score, fuse."""
 
 import platform
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -56,10 +57,12 @@ class Experiment:
         return backend_name(device) if backend_name.__module__ in code else "the method's own"
 
     def run(self, work: Work) -> Run:
+        start = time.perf_counter()
         stages = Stages(self, work)
         stages.score(Shard())
         scores = Scores.of(stages.channels(), stages.records, stages.split)
-        return Run(scores, stages.scans(), dict(work.seconds), stages.info(), self.reporting, work.device)
+        seconds = work.seconds | {"total": time.perf_counter() - start}
+        return Run(scores, stages.scans(), dict(seconds), stages.info(), self.reporting, work.device)
 
     def run_shard(self, work: Work, shard: Shard) -> None:
         """Leave a share of the score blocks in the journal, where `run` finds them."""
@@ -84,8 +87,8 @@ class Stages:
         faces = self.loaded.faces
         statuses, digests = faces.status.tolist(), faces.digest.tolist()
         known = [None if status == Status.UNREAD else digest for status, digest in zip(statuses, digests, strict=True)]
-        sides = ([place[index] for index in side] for side in (split.probes, split.gallery, train))
-        self.split = Split(*sides, mask=split.mask).without_copies(self.records, known)  # type: ignore[misc]
+        probes, gallery, train = ([place[index] for index in side] for side in (split.probes, split.gallery, train))
+        self.split = Split(probes, gallery, train, split.mask).without_copies(self.records, known)
         for name, side in ("gallery scans", self.split.gallery), ("probes", self.split.probes):
             if not faces.ok[side].any():
                 reason = self.loaded.rows[side[0]]["reason"]

@@ -34,7 +34,7 @@ class Loaded:
 
 def load_faces(records: Sequence[Record], settings: Normalize | None = None, work: Work | None = None) -> Loaded:
     """Every record's face, in order. `work` is `Execution(...).start()`; by default, the best device and the cache."""
-    faces, rows, keys = None, {}, {}
+    faces, rows, keys = None, dict[int, dict[str, Any]](), dict[int, str]()
     for batch in face_batches(records, settings, work):
         if faces is None:
             faces = batch.faces.map(lambda value: value.new_empty(len(records), *value.shape[1:]))

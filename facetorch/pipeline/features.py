@@ -40,8 +40,9 @@ def fit(
 
     def compute() -> Fitted:
         with work.timing("fit"):
-            faces = (loaded.faces[indices].to(work.device) for indices in (gallery, train))
-            fitted = channel.fit(Training(*faces, torch.tensor(people, dtype=torch.int64, device=work.device)))  # type: ignore[call-arg]
+            enrolled, others = (loaded.faces[indices].to(work.device) for indices in (gallery, train))
+            labels = torch.tensor(people, dtype=torch.int64, device=work.device)
+            fitted = channel.fit(Training(enrolled, others, labels))
         if not isinstance(fitted, dict) or not all(isinstance(value, torch.Tensor) for value in fitted.values()):
             raise FacetorchError(f"{type(channel).__name__}.fit must return a dict of tensors")
         return fitted

@@ -3,7 +3,6 @@
 import logging
 import re
 import shutil
-import time
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -115,10 +114,8 @@ class Job:
         with self._alone(), self._recording_failure():
             if self.finished():
                 return None
-            start = time.perf_counter()
             self._as_it_is_now().claim()
             run = self.experiment.run(self.execution.start(self.folder / RESUME, progress))
-            run.seconds["total"] = time.perf_counter() - start
             run.save(self.folder)
             for leftover in (*self.folder.glob(".*.partial"), *self.folder.glob("figures/.*.partial")):
                 leftover.unlink(missing_ok=True)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from pydantic import BaseModel
@@ -14,11 +15,17 @@ from facetorch.errors import FacetorchError, ScanError
 from facetorch.storage.cache import Store
 from facetorch.storage.keys import file_key, flatten, key, plain
 
-Stamp = tuple[str, int, int, int, int]  # path, size, inode, and the times of the last write and the last change
-
 SETTLED_NS = 2_000_000_000  # file times are coarse: a file changed more recently can change again unnoticed
 UNREADABLE = "0" * 32
 HASHING_THREADS = 8  # they mostly wait for the disk
+
+
+class Stamp(NamedTuple):
+    path: str
+    size: int = -1  # missing
+    inode: int = 0
+    written_ns: int = 0
+    changed_ns: int = 0  # unlike the time of writing, no tool can set it back
 
 
 @dataclass(frozen=True)
@@ -26,11 +33,11 @@ class Source:
     record: Record
     stamps: tuple[Stamp, ...]
     key: str  # covers the names and contents of its files, the reader's settings, and the manifest's overrides
-    readable: bool
+    hashed: bool  # every file that exists could be read for the key
 
     def check(self) -> None:
         """Call after reading: what was read must be what the key stands for."""
-        if not self.readable or _stamps(self.record) != self.stamps:
+        if not self.hashed or _stamps(self.record) != self.stamps:
             raise ScanError(f"{self.record.path}: changed during the run; run again")
 
 
@@ -40,9 +47,10 @@ def identify(records: Sequence[Record], cache: Store) -> list[Source]:
     readers = {id(reader): flatten(plain(reader)) for reader in readers_of(records)}
     sources = []
     for record, files in zip(records, stamps, strict=True):
-        named = [(Path(stamp[0]).name, contents[stamp]) for stamp in files]
+        named = [(Path(stamp.path).name, contents[stamp]) for stamp in files]
         digest = key(named or record.path, readers[id(record.reader)], bool(record.texture), record.nose)
-        sources.append(Source(record, files, digest, not files or contents[files[0]] != UNREADABLE))
+        hashed = all(contents[stamp] != UNREADABLE for stamp in files if stamp.size >= 0)
+        sources.append(Source(record, files, digest, hashed))
     return sources
 
 
@@ -65,29 +73,28 @@ def _stamp(path: Path) -> Stamp:
     try:
         stat = path.stat()
     except (OSError, ValueError):
-        return str(path), -1, 0, 0, 0
-    return str(path), stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns
+        return Stamp(str(path))
+    return Stamp(str(path), stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns)
 
 
 def _contents(stamps: list[Stamp], cache: Store) -> dict[Stamp, str]:
-    """A hash of each file. The cache remembers them while no file's stamp changes; no edit can keep the change time."""
-    present = [stamp for stamp in stamps if stamp[1] >= 0]
+    """A hash of each file. The cache remembers them for as long as no file's stamp changes."""
+    present = [stamp for stamp in stamps if stamp.size >= 0]
     contents, name = dict.fromkeys(stamps, UNREADABLE), key(present)
     if (known := cache.get("files", name)) is not None:
         digests = [row.tobytes().hex() for row in known["digests"].numpy()]
     else:
-        settled = all(time.time_ns() - stamp[4] > SETTLED_NS for stamp in present)
+        settled = all(time.time_ns() - stamp.changed_ns > SETTLED_NS for stamp in present)
         with ThreadPoolExecutor(HASHING_THREADS) as pool:
             digests = list(pool.map(_content, present))
         if present and settled and UNREADABLE not in digests:
-            cache.put(
-                "files", name, {"digests": torch.tensor([[*bytes.fromhex(d)] for d in digests], device="cpu").byte()}
-            )
+            rows = torch.frombuffer(bytearray.fromhex("".join(digests)), dtype=torch.uint8).view(len(digests), -1)
+            cache.put("files", name, {"digests": rows})
     return contents | dict(zip(present, digests, strict=True))
 
 
 def _content(stamp: Stamp) -> str:
-    path = Path(stamp[0])
+    path = Path(stamp.path)
     try:
         return file_key(path) if path.is_file() else UNREADABLE  # a pipe or a device would never end
     except OSError:

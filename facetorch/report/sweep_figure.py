@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from facetorch.report.figures import COLOURS, DPI, STYLE
+from facetorch.report.fonts import quick_font
 from facetorch.report.formats import printable
 from facetorch.report.sweep import COST, Point, Sweep, order, text
 from facetorch.report.tables import FOOTNOTES, label
@@ -24,7 +25,7 @@ TIME = "Describing and matching (s)"
 
 
 def save_figure(sweep: Sweep, columns: Sequence[str], paths: Sequence[Path]) -> None:
-    with mpl.rc_context(STYLE), warnings.catch_warnings():
+    with mpl.rc_context(STYLE | quick_font()), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = draw(sweep, columns)
         for path in paths:
@@ -82,7 +83,7 @@ def _names(points: Sequence[Point], column: str) -> tuple[str, str]:
 
 
 def _curves(axes: Axes, points: Sequence[Point], columns: Sequence[str], name: str, joined: bool) -> None:
-    levels = _levels(points, name) if name else [None]
+    levels: list[Any] = _levels(points, name) if name else [None]
     numeric = all(isinstance(level, int | float) and not isinstance(level, bool) for level in levels)
     x = np.array([point.keys[name] if numeric else levels.index(point.keys.get(name)) for point in points], float)
     for number, column in enumerate(columns):

@@ -26,7 +26,7 @@ def file_key(path: Path) -> str:
 
 def tensors_key(tensors: Mapping[str, Tensor]) -> str:
     def content(tensor: Tensor) -> str:
-        return hashlib.sha256(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy()).hexdigest()
+        return hashlib.sha256(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data).hexdigest()
 
     return key({name: (str(tensor.dtype), tensor.shape, content(tensor)) for name, tensor in tensors.items()})
 
@@ -73,7 +73,7 @@ def plain(value: Any) -> Any:
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested mappings as one, with dotted keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in tree.items():
         flat |= flatten(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {f"{prefix}{name}": value}
     return flat

@@ -22,7 +22,7 @@ def test_the_defaults_are_pythons():
 
 @pytest.mark.parametrize("group", ["method", "normalize", "dataset", "protocol"])
 def test_every_shipped_option_loads(group):
-    for option in set(composer().get_group_options(group)) - {"signature_sets"}:
+    for option in set(composer().get_group_options(group)) - {"signature_sets", "icp"}:  # they need files, and Open3D
         assert load_config([f"{group}={option}"]).listed[group] == option
 
 

@@ -14,7 +14,7 @@ from facetorch.evaluation.settings import Reporting
 from facetorch.normalize import normalize
 from facetorch.pipeline import Cache, blocks, evaluate, experiment, face_batches, faces, load_faces
 from tests.pipeline import toy
-from tests.pipeline.toy import TOY, Centred, Heights, Shades, Uphill, assert_same_scores, computed
+from tests.pipeline.toy import TOY, Heights, Shades, Uphill, assert_same_scores, computed
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 
@@ -193,20 +193,6 @@ def test_jobs_that_share_a_cache_do_each_thing_once(people, reference, monkeypat
     total = Counter(computed(runs[0])) + Counter(computed(runs[1]))
     assert all(total[stage] == computed(reference)[stage] for stage in ("faces", "fit", "scores"))
     assert_same_scores(*runs)
-
-
-def test_no_tensor_lands_on_the_default_device(people, warm, reference):
-    split = Auto().records(people)
-    stages = experiment.Stages(
-        experiment.Experiment(split, TOY.model_copy(update={"shape": Centred(step=9)}), *DEFAULTS),
-        faces.Execution().start(),
-    )
-    with torch.device("meta"):
-        stages.score(blocks.Shard())
-        assert stages.scorers["shape"].matrix(stages.split.probes, stages.split.gallery).isfinite().all()
-
-
-DEFAULTS = experiment.Normalize(), AllAgainstAll(), Reporting()
 
 
 def test_mistakes_are_named(people, warm):

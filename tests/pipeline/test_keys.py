@@ -44,8 +44,8 @@ def test_an_edit_that_keeps_size_and_time_is_seen(data, warm, reference, monkeyp
     assert any(entry.stage == "files" for entry in warm.entries())
     path = data / "01.ply"
     before, content = path.stat(), bytearray(path.read_bytes())
-    content[-1 :: -15 * 2] = bytes(len(content[-1 :: -15 * 2]))  # blue, of every other point
-    content[: content.index(b"format") + 300] = path.read_bytes()[: content.index(b"format") + 300]
+    blue = slice(content.index(b"end_header\n") + len(b"end_header\n") + 14, None, 15)
+    content[blue] = bytes(len(content[blue]))
     path.write_bytes(content)
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     run = evaluate(data, TOY)
