@@ -45,6 +45,8 @@ def validated(hydra: Composer, overrides: Sequence[str]) -> Config:
     hidden = [*NOT_IN_RESULTS, *(name for name in links if within(name, ["method"]))]
     values = {name: value for name, value in flatten(plain(config)).items() if not within(name, hidden)}
     config.listed.update(choices | values | {"device": config.device.partition(":")[0]})
+    if "match.best" in links.values() and isinstance(best, int) and config.match.best < best:
+        _warn_once(f"with patches.count={count}, match.best falls to {count}: even the worst matches then count")
     for name in named:
         if within(name, OFFERED) and not within(name, links.values()):
             _warn_once(f"method={choices['method']} does not use {name}")

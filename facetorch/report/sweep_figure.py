@@ -36,7 +36,10 @@ def save_figure(sweep: Sweep, columns: Sequence[str], paths: Sequence[Path]) -> 
 
 def draw(sweep: Sweep, columns: Sequence[str]) -> Figure:
     points = sweep.points
-    levels = {name: _levels(points, name) for name in sweep.axes}
+    swept = [name for name in sweep.axes if any(name in row.swept for row in sweep.rows)]
+    # Other keys need an axis only if they do not follow from the swept ones.
+    enough = len({repr([point.keys[name] for name in swept]) for point in points}) == len(points)
+    levels = {name: _levels(points, name) for name in (swept if enough else sweep.axes)}
     levels = {name: values for name, values in levels.items() if len(values) > 1}
     # The two keys with the most values span a heat map, and the others choose its row.
     plane = [name for name in levels if name in sorted(levels, key=lambda name: -len(levels[name]))[:2]]

@@ -34,7 +34,10 @@ def test_the_papers_keys_reach_the_channels():
     patches = method.shape.patches
     assert (patches.radius_mm, patches.samples, patches.count, patches.frame) == (20, 10, 80, "sift")
     assert (method.shape.best, method.shape.seed, method.texture.sift.best) == (70, 3, 5)
-    assert load_config(["patches.count=50"]).method.shape.best == 50
+
+
+def test_the_default_m_gives_way_to_fewer_patches(caplog):
+    assert load_config(["patches.count=53"]).method.shape.best == 53 and "match.best falls to 53" in caplog.text
 
 
 def test_a_method_chooses_its_normalisation_unless_the_user_does():

@@ -88,3 +88,12 @@ def test_a_wrong_folder_or_metric_is_refused(cli, write):
     assert "no jobs here" in cli("summarize", "out")[2]
     write(a=1)
     assert "shape.all.eer" in cli("summarize", "out", "--metric", "accuracy")[2]
+
+
+def test_a_key_that_follows_from_a_swept_one_is_a_column_but_no_axis(write):
+    for count in 40, 80:
+        path = write(count=count) / "job.json"
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"settings": {"count": count, "best": count}}))
+    sweep = Sweep.read(Path("out"))
+    assert sweep.keys == ["count", "best"]
+    assert [axes.get_xlabel() for axes in draw(sweep, ["shape.all.rank1"]).axes] == ["count", "count"]
