@@ -19,6 +19,7 @@ RING = [(0, 5), (3, 4), (4, 3), (5, 0), (4, -3), (3, -4)]  # half of a circle of
 RING_MM = 5 * LAYER_PIXEL_MM
 FIRST_START_MM = 1.0  # favours each candidate's best start, so that one candidate cannot crowd out the others
 FLAT_COST_MM = 1.8  # for a surface whose relief is unrelated to a face's
+LEAST_RELIEF = 0.65  # faces correlate more than this, so the cost climbs faster below it
 TURN_COST_MM = 1.25  # for a quarter turn: the side of a face is smooth, and fits more things that are not faces
 # Successive halving: the points of the mean face, and the ICP steps, in each round.
 ROUNDS = ((64, (10.0, 8.0, 6.0)), (256, (8.0, 6.0, 6.0, 5.0, 5.0)))
@@ -64,7 +65,9 @@ def find_face(points: Tensor, size: int, effort: Effort, known_nose: Tensor) -> 
         model = template("face", count, points.device)
         fit = surface.refine(model, fit.pick(costs.argsort(dim=1, stable=True)[:, :kept]), scales)
         costs = cost(model, fit)
-    residual, best = (costs + FLAT_COST_MM * (1 - surface.relief(model, fit))).min(1, keepdim=True)
+    relief = surface.relief(model, fit)
+    costs = costs + FLAT_COST_MM * (1 - relief + 2 * (LEAST_RELIEF - relief).clamp(min=0))
+    residual, best = costs.min(1, keepdim=True)
     rotation, nose, _ = fit.pick(best)
     return affine(rotation, nose)[:, 0], residual[:, 0]
 

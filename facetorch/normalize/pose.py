@@ -15,6 +15,7 @@ from facetorch.normalize.template import template
 GRID = Grid(97, 2.0)
 RIGID_SCALES_MM = (12.0, 10.0, 8.0, 7.0, 6.0, 6.0, 6.0)
 NOSE_SCALES_MM = (10.0, 6.0, 5.0, 5.0)
+TIP_BIAS_MM = 1.0  # on simulated faces, the fitted tip lies this far above the true one on average
 HOTELLING_ROUNDS = 6
 HOTELLING_MAX_DEGREES = 25  # beyond this from the mean face's pose, the axes have followed hair or a missing half
 
@@ -31,7 +32,8 @@ def correct_pose(points: Tensor, known_nose: Tensor, hotelling_mm: float | None)
     fit = Fit.start(rotation, height.new_zeros(len(points), 1, 3))
     fit = surface.refine(template("rigid", 512, height.device, height.dtype), fit, RIGID_SCALES_MM)
     fit = surface.refine(template("nose", 96, height.device, height.dtype), fit, NOSE_SCALES_MM, turning=False)
-    rotation, nose = fit.rotation[:, 0], torch.where(known_nose.isnan(), fit.nose[:, 0], known_nose)
+    rotation = fit.rotation[:, 0]
+    nose = torch.where(known_nose.isnan(), fit.nose[:, 0] - TIP_BIAS_MM * rotation[..., 1], known_nose)
     if hotelling_mm is not None:
         rotation = _hotelling(height, close(seen, 4), nose, rotation, hotelling_mm)
     return inverse(affine(rotation, nose))
