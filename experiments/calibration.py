@@ -60,14 +60,15 @@ def trial(people: People, size: int, seed: int, args: argparse.Namespace, **sett
     probes = [(row, name) for row, name in probes if people.neutral[row]][: args.probes]
     outsiders = [row for name in names[size:] for row in people.scans[name] if people.faces.ok[row]]
     strangers = people.faces[shuffle.sample(outsiders, min(args.probes, len(outsiders)))]
-    genuine, faces = people.faces[[row for row, _ in probes]], people.faces[[row for row, _ in enrolled]]
+    genuine = people.faces[[row for row, _ in probes]]
 
     counts = {}
     with tempfile.TemporaryDirectory() as folder:
         for texture in args.texture:
             gallery = Gallery(f"{folder}/{texture == 'neither'}", **settings)
             if not gallery.path.exists():
-                stored, subjects = without_texture(faces) if texture == "neither" else faces, [n for _, n in enrolled]
+                stored, subjects = [people.faces[row : row + 1] for row, _ in enrolled], [name for _, name in enrolled]
+                stored = [without_texture(face) for face in stored] if texture == "neither" else stored
                 step = args.step or len(stored)
                 for start in range(0, len(stored), step):
                     gallery.enroll(stored[start : start + step], subjects[start : start + step])
@@ -135,7 +136,7 @@ def parser() -> argparse.ArgumentParser:
 def main() -> None:
     args = parser().parse_intermixed_args()
     paths, overrides = split_words(args.words)
-    synthetic = [] if paths else [f"dataset.people={max(args.sizes) + max(150, args.probes // 2)}", "dataset.seed=5"]
+    synthetic = [] if paths else [f"dataset.people={max(args.sizes) + 150}", "dataset.seed=5"]
     config = load_config(["method=lattice", *synthetic, *overrides])
     work, sets = config.start(progress=True), []
     for path in paths or [None]:  # type: ignore[list-item]

@@ -6,8 +6,9 @@ from typing import NamedTuple, Self
 
 from facetorch.gallery.schema import Entry
 
-FIT_SCANS = 256  # more teach the methods little, so a larger gallery is never refitted for growing
-TRAIN_SCANS = 2000
+MIN_PEOPLE = 20  # to calibrate, and with texture to calibrate that
+FIT_PEOPLE = 256  # more teach the methods little, so a larger gallery is never refitted for growing
+TRAIN_SCANS = 1000
 GROWTH = 1.2
 
 
@@ -35,14 +36,20 @@ def varied(scans: Sequence[Entry], count: int) -> list[Entry]:
 
 
 def fit_cohort(scans: Sequence[Entry]) -> list[Entry]:
-    """Enrolled scans, then training scans. Those are taken by whole people, because they show how one face varies."""
+    """One enrolled scan of each person, then training scans, by whole people because they show how one face varies.
+
+    A fit that leans towards one person, or another scanner, makes everybody else look alike. Only a calibration would
+    notice that, so training scans wait until there is one.
+    """
+    enrolled = [scan for scan in scans if not scan.train]
+    people = Census.of(enrolled).people
     train = sorted((scan for scan in scans if scan.train), key=lambda scan: (scan.subject, scan.digest))
-    return varied([scan for scan in scans if not scan.train], FIT_SCANS) + train[:TRAIN_SCANS]
+    return varied(enrolled, min(people, FIT_PEOPLE)) + train[: TRAIN_SCANS if people >= MIN_PEOPLE else 0]
 
 
 def worth_refitting(cohort: Sequence[Entry], fitted_on: Sequence[Entry]) -> bool:
     def census(scans: Sequence[Entry], train: bool) -> Census:
         return Census.of([scan for scan in scans if scan.train == train])
 
-    limits = (False, FIT_SCANS), (True, TRAIN_SCANS)
+    limits = (False, FIT_PEOPLE), (True, TRAIN_SCANS)
     return any(census(cohort, train).outgrows(census(fitted_on, train), most) for train, most in limits)

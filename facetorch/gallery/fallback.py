@@ -14,7 +14,7 @@ from facetorch.normalize import Normalize, normalize
 from facetorch.storage.keys import key, settings_key
 
 PEOPLE, FITTED_PEOPLE, SEED = 48, 8, 104_729
-CAUTION = 20  # how many times lower the error rate is set
+CAUTION = 10  # how many times lower the error rate is set
 
 _measured: dict[str, Calibration] = {}
 

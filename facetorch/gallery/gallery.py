@@ -16,7 +16,7 @@ from facetorch.devices import resolve_device
 from facetorch.errors import FacetorchError
 from facetorch.gallery import segments
 from facetorch.gallery.admission import admit, check_spellings
-from facetorch.gallery.cohorts import Census
+from facetorch.gallery.cohorts import MIN_PEOPLE, Census
 from facetorch.gallery.contents import Contents
 from facetorch.gallery.folder import Folder, Overlay
 from facetorch.gallery.history import History
@@ -25,7 +25,6 @@ from facetorch.gallery.recipe import Setup
 from facetorch.gallery.results import Decision, Enrolment, Identification, Person, Verification
 from facetorch.gallery.schema import Entry, Index
 from facetorch.gallery.search import Search
-from facetorch.gallery.strangers import MIN_PEOPLE
 from facetorch.gallery.upkeep import Upkeep, forgetting
 from facetorch.io import FileReader
 from facetorch.methods.channel import Channel
@@ -104,7 +103,7 @@ class Gallery:
         try:
             return segments.merged(self._upkeep(setup).updated(contents))
         except FacetorchError as error:
-            if len(contents.scans) > 1:
+            if Census.of(contents.enrolled).people > 1:
                 raise
             log.warning("%s: enrolled, but it cannot be searched yet: %s", self.path, error)
             return contents.changed(derived=None)

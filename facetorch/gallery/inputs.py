@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -64,7 +63,7 @@ def labelled_items(
     for item in listed(data):
         found = [item] if isinstance(item, Item) else dataset.records(Path(item))
         if isinstance(subject, str) and not isinstance(item, Item):
-            found = _one_person(found, Path(item))  # type: ignore[arg-type,assignment]
+            _check_one_person(found, Path(item))  # type: ignore[arg-type]
         items += found
     if subject is None:
         if not all(isinstance(item, Record) for item in items):
@@ -76,17 +75,24 @@ def labelled_items(
     return items, [subject_name(name) for name in subjects]
 
 
-def _one_person(records: list[Record], data: Path) -> list[Record]:
+def _check_one_person(records: list[Record], data: Path) -> None:
     """A name may be given to loose files, but it must not merge people whom a manifest or folders tell apart."""
     folder = data.expanduser().absolute()
     loose = all(Path(r.path).parent == folder and composed(Path(r.path).name).startswith(r.subject) for r in records)
     if len(people := {record.subject for record in records}) > 1 and (not loose or any(r.role for r in records)):
         raise FacetorchError(f"{data}: holds {len(people)} people, so one subject cannot name them; leave it out")
-    return [replace(record) for record in records]
 
 
 def path_of(item: Item) -> str:
     return item.path if isinstance(item, Record) else ""
+
+
+def _check_grids(given: Sequence[Faces], expected: Faces) -> None:
+    def grid(faces: Faces) -> str:
+        return f"{faces.depth.shape[2]}x{faces.depth.shape[1]} pixels of {float(faces.pixel_mm[0]):g} mm"
+
+    if odd := {grid(faces) for faces in given} - {grid(expected)}:
+        raise FacetorchError(f"these faces have {min(odd)}, and the gallery's normalisation gives {grid(expected)}")
 
 
 def normalized(items: Sequence[Item], settings: Normalize, work: Work) -> Iterator[Normalized]:
@@ -98,6 +104,8 @@ def normalized(items: Sequence[Item], settings: Normalize, work: Work) -> Iterat
     if records := places(Record):
         for batch in face_batches([items[place] for place in records], settings, work):  # type: ignore[misc]
             yield Normalized([records[i] for i in batch.indices], batch.faces, [row["reason"] for row in batch.rows])
+    if ready := [item for item in items if isinstance(item, Faces)]:
+        _check_grids(ready, normalize([None], settings))
     size = BATCH_SCANS[work.device.type]
     for kind in Scan, Faces:
         waiting = places(kind)

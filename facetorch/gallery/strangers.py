@@ -10,12 +10,11 @@ import torch
 from torch import Tensor
 
 from facetorch.evaluation.split import numbered
-from facetorch.gallery.cohorts import Census, varied
+from facetorch.gallery.cohorts import MIN_PEOPLE, Census, varied
 from facetorch.gallery.contents import Contents
 from facetorch.gallery.model import Model
 from facetorch.gallery.schema import Entry
 
-MIN_PEOPLE = 12  # to calibrate, and with texture to calibrate that
 MIN_UNSEEN, PROBES, COLUMNS = 150, 400, 2500  # when enough people came after the fit or were left out of it
 FOLDS, FOLDED_SCANS = 4, 400  # otherwise
 

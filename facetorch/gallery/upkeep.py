@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from facetorch.gallery.calibration import Calibration
-from facetorch.gallery.cohorts import GROWTH, Census, fit_cohort, worth_refitting
+from facetorch.gallery.cohorts import GROWTH, MIN_PEOPLE, Census, fit_cohort, worth_refitting
 from facetorch.gallery.contents import Contents
 from facetorch.gallery.fallback import fallback
 from facetorch.gallery.model import Model
 from facetorch.gallery.schema import Derived, Entry
-from facetorch.gallery.strangers import MIN_PEOPLE, stranger_distances
+from facetorch.gallery.strangers import stranger_distances
 from facetorch.methods.method import Method
 from facetorch.normalize import Normalize
 from facetorch.pipeline.features import learns

@@ -1,0 +1,134 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from facetorch import Gallery
+from facetorch.cli.config import load_config
+from facetorch.cli.main import main
+from facetorch.datasets import Auto
+from facetorch.gallery.recipe import Setup
+
+
+@pytest.fixture(scope="module")
+def scans(tmp_path_factory):
+    """`<person>_<take>.npy` in colour, and a manifest in which person 3 is for training and person 4 is absent."""
+    folder = tmp_path_factory.mktemp("scans, $(of) people")
+    for number, record in enumerate(Auto(people=5, scans_per_person=2, seed=3).records(None)):
+        scan = record.read()
+        np.save(folder / f"{number // 2}_{number % 2}.npy", np.hstack([scan.points, scan.colors]))
+    rows = [f"{person}_{take}.npy,00{person},{('gallery', 'probe')[take]}" for person in range(3) for take in (0, 1)]
+    (folder / "manifest.csv").write_text("\n".join(["path,subject,role", *rows, "3_0.npy,t,train", "3_1.npy,t,train"]))
+    (folder / "empty.ply").write_bytes(b"")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def made(scans, tmp_path_factory):
+    path = tmp_path_factory.mktemp("made") / "a=b, c"
+    assert main(["enroll", str(path), str(scans)]) == 0
+    return path
+
+
+@pytest.fixture
+def gallery(made, tmp_path):
+    return shutil.copytree(made, tmp_path / made.name)
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*words, status=0):
+        capsys.readouterr()
+        code, (out, err) = main([str(word) for word in words]), capsys.readouterr()
+        assert code == status, err
+        return json.loads(out) if "--json" in words else out + err
+
+    return run
+
+
+def test_python_and_the_command_line_share_their_defaults():
+    config, setup = load_config(["method=lattice"]), Setup.new(None, None, None)
+    assert (config.method, config.normalize, config.dataset.reader) == (setup.method, setup.normalize, setup.reader)
+
+
+def test_identify(run, made, scans):
+    paths = [scans / name for name in ("1_1.npy", "4_0.npy", "3_0.npy", "empty.ply", "missing.ply")]
+    results = run("identify", made, *paths, "--json", status=1)
+    assert [result["path"] for result in results] == [str(path) for path in paths]
+    assert [result["subject"] for result in results] == ["001", None, None, None, None]
+    assert [result["status"] for result in results] == ["ok"] * 3 + ["failed"] * 2
+    assert "it is empty" in results[3]["reason"]
+    assert sorted(candidate["subject"] for candidate in results[2]["candidates"]) == ["000", "001", "002"]
+    assert results[0]["candidates"][0]["distance"] < results[0]["threshold"] < results[1]["candidates"][0]["distance"]
+    assert (results[0]["threshold_basis"], results[0]["channels"]) == ("fallback", ["shape", "texture"])
+    text = run("identify", made, *paths[:2], "device=cpu", "--top", 1)
+    assert "1_1.npy: is 001" in text
+    assert "4_0.npy: unknown" in text
+    assert "fallback" in text
+
+
+def test_verify(run, made, scans):
+    assert run("verify", made, "002", scans / "2_1.npy", "--json")["accepted"] is True
+    assert "rejected as 002" in run("verify", made, "002", scans / "1_1.npy", status=3)
+    assert run("verify", made, "002", scans / "empty.ply", "--json", status=1)["accepted"] is False
+    assert "nobody is enrolled as '2'" in run("verify", made, "2", scans / "2_1.npy", status=1)
+    assert "nobody is enrolled as 't'" in run("verify", made, "t", scans / "3_0.npy", status=1)
+
+
+def test_enroll_list_and_remove(run, gallery, scans):
+    text = run("enroll", gallery, scans / "4_0.npy", scans / "empty.ply", "--subject", "Ada L", status=1)
+    assert "Enrolled 1 of 2 scans; 1 failed" in text
+    assert "empty.ply: it is empty" in text
+    assert not Path(os.environ["XDG_CACHE_HOME"]).exists()
+    statuses = [row["status"] for row in run("enroll", gallery, scans, "method=lattice", "--json")]
+    assert statuses == ["duplicate", "skipped"] * 3 + ["duplicate"] * 2
+    counts = {row["subject"]: (row["scans"], row["training_scans"]) for row in run("people", gallery, "--json")}
+    assert counts == {"000": (1, 0), "001": (1, 0), "002": (1, 0), "Ada L": (1, 0), "t": (0, 2)}
+    assert Gallery(gallery).identify(scans / "4_1.npy")[0].subject == "Ada L"
+    assert "3 scans." in run("remove", gallery, "Ada L", "t")
+    assert "3 people, 3 scans" in run("people", gallery, "--check")
+    assert run("identify", gallery, scans / "4_1.npy", "--json")[0]["subject"] is None
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["method=mian"], "made with method.shape._target_"),
+        (["method.shape.dimensions=5"], "made with method.shape.dimensions="),
+        (["normalize=otsu"], "made with normalize.pose=template, not otsu"),
+        (["normalize.mirror=false"], "made with normalize.mirror=True"),
+        (["protocol=mian"], "galleries do not use"),
+        (["normalise.units=m"], "no such setting"),
+        (["device=tpu"], "use auto"),
+        (["--subject", "x"], "holds 4 people"),
+    ],
+)
+def test_refusals(run, gallery, scans, words, message):
+    before = (gallery / "index.json").read_bytes()
+    assert message in run("enroll", gallery, scans, *words, status=1)
+    assert (gallery / "index.json").read_bytes() == before
+
+
+def test_settings_are_remembered_but_files_may_differ(run, scans, tmp_path):
+    gallery, settings = tmp_path / "g", ["method=gervei_2dpca", "method.components=5", "normalize.units=mm"]
+    run("enroll", gallery, scans / "empty.ply", status=1)  # an enrolment that stored nothing fixes no settings
+    assert "2 left out" not in run("enroll", gallery, scans, *settings)
+    run("enroll", gallery, scans / "4_0.npy", "method.components=5")
+    metres = tmp_path / "metres.npy"
+    np.save(metres, np.load(scans / "4_0.npy")[:, :3] / 1000)
+    assert "no face found" in run("identify", gallery, metres, status=1)
+    assert run("identify", gallery, metres, "normalize.units=m", "--json")[0]["subject"] == "4_0"
+    assert "Refitted" in run("enroll", gallery, "--refit")
+
+
+def test_identify_imports_nothing_heavy(made, scans):
+    code = "import sys; from facetorch.cli.main import main; main(sys.argv[1:]); print(*sys.modules)"
+    words = [sys.executable, "-c", code, "identify", made, scans / "0_1.npy", "device=cpu", "cache.dir=null"]
+    done = subprocess.run(words, capture_output=True, text=True, check=True)
+    assert "is 000" in done.stdout
+    assert not {"hydra", "omegaconf", "matplotlib", "trimesh", "kornia", "jinja2", "open3d"} & set(done.stdout.split())
