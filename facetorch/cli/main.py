@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -40,6 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="see facetorch COMMAND --help")
     name = parser.parse_args(argv[:1] or ["--help"]).command
 
+    # OpenMP's threads spin by default, which is many times slower on cores that anything else is using.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     logging.basicConfig(format="facetorch: warning: %(message)s")
     command = import_module(f"facetorch.cli.{name}")
     parser = argparse.ArgumentParser(prog=f"facetorch {name}", description=COMMANDS[name])

@@ -185,6 +185,19 @@ def test_the_next_batch_is_read_while_this_one_is_normalised(people, monkeypatch
     assert [batch.indices for batch in batches] == [[1], [2], [3]]
 
 
+def test_threads_change_neither_the_scores_nor_torchs_settings(people, reference):
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        loaded = load_faces(Auto().records(people), work=faces.Work(torch.device("cpu")))
+        with ThreadPoolExecutor(1) as later:
+            assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == 2
+    finally:
+        torch.set_num_threads(before)
+    shape = direct(Heights(), loaded.faces[[1, 2, 4, 5, 7, 8]], loaded.faces[::3])
+    torch.testing.assert_close(shape, reference.scores.channels["shape"], rtol=1e-2, atol=1e-2)
+
+
 def test_jobs_that_share_a_cache_do_each_thing_once(people, reference, monkeypatch):
     for kind in faces.BATCH_SCANS:
         monkeypatch.setitem(faces.BATCH_SCANS, kind, 2)
