@@ -21,7 +21,7 @@ SETTINGS = {
 FAULTS = {
     "noise": ["dataset.noise_mm=0,0.5,1,2,4,8"],
     "holes": ["dataset.holes=0,0.1,0.2,0.4,0.6"],
-    "pose": ["dataset.turn_deg=0,15,30,45,60"],
+    "pose": ["dataset.turn_deg=0,15,30,45,60,75"],
 }
 
 

@@ -178,7 +178,7 @@ def tests(device: torch.device, quick: bool) -> int:
 
 
 Part = Callable[[torch.device, bool], int]
-LIMITS_S: dict[Part, int] = {scores: 100, stages: 130, methods: 60, tests: 170}  # time that one saves goes to the next
+LIMITS_S: dict[Part, int] = {scores: 150, stages: 110, methods: 50, tests: 150}  # time that one saves goes to the next
 
 
 def _run(part: Part, device: torch.device, quick: bool) -> None:

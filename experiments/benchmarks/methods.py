@@ -68,7 +68,7 @@ def _icp_rows(enrolled: int, side: int, device: torch.device) -> Iterator[Row]:
 
 
 def measure(device: torch.device, quick: bool, with_icp: bool = True) -> Iterator[Row]:
-    enrolled, side = (2048, 4007) if device.type == "cuda" else (32, 256) if quick else (466, 1024)
+    enrolled, side = (32, 256) if quick else (2048, 4007) if device.type == "cuda" else (466, 1024)
     icp = list(_icp_rows(enrolled, 32 if quick else 96, device)) if with_icp else []
     yield from icp
     for row in _rows("lattice", enrolled, side, device):

@@ -53,18 +53,21 @@ def measure(device: torch.device, quick: bool) -> Iterator[Row]:
         name = f"Reading and normalising {count} scans: {columns}x{columns * 3 // 4} to ten times the points"
         yield tenfold(name, "pixels", count * columns**2 * 3 // 4, read, 2)
 
-    for name, enrolled in ("mian", 100), ("lattice", 1000), ("gervei_2dpca", 1000):
+    for name, count, enrolled in ("mian", 8, 100), ("lattice", 64, 1000), ("gervei_2dpca", 512, 1000):
         enrolled //= 5 if quick else 1
-        label = f"{name}, shape, comparing 8 probes: a gallery of {enrolled:,} to {10 * enrolled:,}"
-        yield tenfold(label, "pairs", 8 * enrolled, partial(_search, name, enrolled, device), 3)
+        label = f"{name}, shape, comparing {count} probes: a gallery of {enrolled:,} to {10 * enrolled:,}"
+        yield tenfold(label, "pairs", count * enrolled, partial(_search, name, count, enrolled, device), 3)
 
 
-def _search(name: str, enrolled: int, device: torch.device, times: int) -> Callable[[], object]:
+def _search(name: str, count: int, enrolled: int, device: torch.device, times: int) -> Callable[[], object]:
     method, settings = load_method(name)
     probes, gallery = probes_and_gallery(PEOPLE, settings, device)
     fitted = method.shape.fit(Training(gallery, gallery[:0], gallery.digest[:0]))
-    features = method.shape.describe(gallery, fitted)[torch.arange(enrolled * times, device=device) % PEOPLE]
-    return partial(method.shape.compare, method.shape.describe(probes[:8], fitted), features)
+    sides = (
+        method.shape.describe(faces, fitted)[torch.arange(size, device=device) % PEOPLE]
+        for faces, size in ((probes, count), (gallery, enrolled * times))
+    )
+    return partial(method.shape.compare, *sides)
 
 
 if __name__ == "__main__":
