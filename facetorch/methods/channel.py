@@ -7,6 +7,7 @@ from typing import ClassVar
 from torch import Tensor
 
 from facetorch.face import Faces, Features
+from facetorch.normalize.settings import Pose
 from facetorch.settings import Settings
 
 Fitted = dict[str, Tensor]
@@ -24,6 +25,7 @@ class Training:
 class Channel(Settings):
     """Turns faces into distances. Its fields are its settings; its methods run on their inputs' device."""
 
+    default_pose: ClassVar[Pose] = "hotelling"  # the normalisation that Python uses for it when given none
     symmetric: ClassVar[bool] = True  # compare(a, b) is compare(b, a).T, so all-against-all needs half the pairs
     needs_texture: ClassVar[bool] = False  # skipped when no scan has texture
     store_features: ClassVar[bool] = False  # features are dearer to compute than to load from the cache

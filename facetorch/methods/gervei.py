@@ -12,6 +12,7 @@ from facetorch.face import Faces, Features
 from facetorch.features import pca2d
 from facetorch.features.batches import by_parts
 from facetorch.methods.channel import Channel, Fitted, Training
+from facetorch.normalize.settings import Pose
 
 
 class TwoDPCA(Channel):
@@ -21,6 +22,7 @@ class TwoDPCA(Channel):
     bidirectional: bool = False  # (2D)^2 PCA
     crop_pixels: int | None = Field(default=100, ge=2)  # section II.B's square around the nose tip; None keeps all
 
+    default_pose: ClassVar[Pose] = "otsu"
     unused_by_fit: ClassVar[tuple[str, ...]] = ("components", "bidirectional")
 
     def images(self, faces: Faces, /) -> Tensor:

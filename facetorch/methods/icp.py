@@ -19,6 +19,7 @@ from facetorch.features.batches import by_parts
 from facetorch.features.points import on_face, to_pixels
 from facetorch.methods.channel import Channel, Fitted
 from facetorch.normalize.filters import blur, gradient
+from facetorch.normalize.settings import Pose
 
 NOSTRILS_Y_MM, EYES_Y_MM = -6.0, 30.0  # the region widens from the one to the other
 MARGIN_MM = 5.0  # by which the fixed surface is larger than the moving one
@@ -47,6 +48,7 @@ class Icp(Channel):
     huber_mm: float = Field(default=0.5, gt=0)  # larger gaps pull no harder
     kept: float = Field(default=0.75, gt=0, le=1)  # the share of the probe's points that is scored
 
+    default_pose: ClassVar[Pose] = "template"
     symmetric: ClassVar[bool] = False
     unused_by_describe: ClassVar[tuple[str, ...]] = ("iterations", "reach_mm", "huber_mm", "kept")
 

@@ -20,6 +20,7 @@ from facetorch.features.points import Points
 from facetorch.features.whitening import point_covariances, principal_axes, whitening
 from facetorch.methods.channel import Channel, Fitted, Training
 from facetorch.methods.method import Method
+from facetorch.normalize.settings import Pose
 
 FIT_FACES, SHIFTED_FACES, TRAIN_FACES = 256, 48, 768  # more add time and no accuracy
 SHIFTS_MM = ((0.0, 0.0), (1.5, 0.0), (0.0, 1.5))  # the error of registration
@@ -39,6 +40,7 @@ class LatticeChannel(Channel):
     power: float = Field(default=3.0, ge=1, le=16)  # the higher, the more the best-matching points decide
     skip_unseen: bool = True  # leave out what was filled in or mirrored
 
+    default_pose: ClassVar[Pose] = "template"
     store_features: ClassVar[bool] = True
 
     @full_precision()

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 from facetorch.methods.channel import Channel
+from facetorch.normalize.settings import Normalize
 from facetorch.settings import Settings
 
 
@@ -22,6 +23,10 @@ class Method(Settings):
     @property
     def channels(self) -> Mapping[str, Channel]:
         return {"shape": self.shape} | ({} if self.texture is None else {"texture": self.texture})
+
+    @property
+    def default_normalize(self) -> Normalize:
+        return Normalize(pose=self.shape.default_pose)
 
     @property
     def outputs(self) -> tuple[str, ...]:

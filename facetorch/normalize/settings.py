@@ -6,11 +6,12 @@ from pydantic import Field, PositiveFloat, model_validator
 
 from facetorch.settings import Settings
 
+Pose = Literal["hotelling", "template", "otsu"]
 Axis = Literal["auto", "x", "-x", "y", "-y", "z", "-z"]
 
 
 class Normalize(Settings):
-    pose: Literal["hotelling", "template", "otsu"] = "hotelling"
+    pose: Pose = "hotelling"
     crop_mm: int | None = Field(default=None, ge=40, le=120)  # see `radius_mm`; not used by `otsu`
     mirror: bool = True  # fill what a turned head hides from the side that it shows; not used by `otsu`
     units: Literal["auto", "mm", "cm", "m"] | PositiveFloat = "auto"  # a number is the mm in one unit of the file

@@ -34,13 +34,14 @@ def evaluate(
     out: str | PathLike[str] | None = None,
     progress: bool = False,
 ) -> Run:
-    """From scans to recognition rates, as `facetorch evaluate` does it. Each None is that class's defaults.
+    """From scans to recognition rates, as `facetorch evaluate` does it. Each None is the command's default.
 
     Unlike a method's YAML file, `method` does not choose the normalisation: the default is `hotelling`.
     `data` is records, or a path for `dataset` to list; without it, the built-in synthetic faces are used.
     `Cache(dir=None)` turns the cache off. With `out`, the run is saved there, and resumes from there if it was cut off.
     """
-    parts = Method.of(method), normalize or Normalize(), protocol or Roles(), reporting or Reporting()
+    method = Method.of(method)
+    parts = method, normalize or method.default_normalize, protocol or Roles(), reporting or Reporting()
     settings = dict(zip(("method", "normalize", "protocol", "reporting"), plain(parts), strict=True))
     if data is None or isinstance(data, str | PathLike):
         path, dataset = None if data is None else Path(data).expanduser().absolute(), dataset or Auto()

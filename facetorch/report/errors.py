@@ -45,7 +45,8 @@ def explain_errors(
     """
     run = run if isinstance(run, Run) else Run.load(Path(run).expanduser())
     records, _ = records_of(data, dataset)
-    experiment = Experiment(records, Method.of(method), normalize or Normalize(), protocol or Roles(), run.reporting)
+    method = Method.of(method)
+    experiment = Experiment(records, method, normalize or method.default_normalize, protocol or Roles(), run.reporting)
     work = Execution(device=str(device), cache=cache or Cache()).start()
     return Replay(run, experiment, work).errors(count, channel)
 

@@ -85,7 +85,7 @@ def explain(
 ) -> Explanation:
     """Compare two scans. A channel that learns has only these to learn from; `explain_errors` uses a run's fit."""
     (first, a), (second, b) = _read(probe, "probe"), _read(gallery, "gallery scan")
-    faces = normalized([a, b], normalize, device)
+    faces = normalized([a, b], normalize or Method.of(method).default_normalize, device)
     channels, notes = Method.of(method).channels, []
     require_faces(faces, (first, second), [row["reason"] for row in scan_reports(faces)])
     fitted: dict[str, Fitted] = {name: {} for name in channels}

@@ -10,12 +10,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from facetorch.evaluation.mistakes import Mistake
 from facetorch.evaluation.scores import Scores
 from facetorch.report import tables
-from facetorch.report.figures import Picture
 from facetorch.report.formats import Cell, Table, printable
 from facetorch.report.tables import Metrics
 
 if TYPE_CHECKING:
     from facetorch.evaluation.run import Run
+    from facetorch.report.figures import Picture
 
 FAILURES_SHOWN = 200
 SHOWN_ELSEWHERE = ("settings", "versions", "notes", "unread")
@@ -34,7 +34,7 @@ def templates() -> Environment:
     )
 
 
-def render(run: "Run", metrics: Metrics, pictures: Sequence[Picture]) -> str:
+def render(run: "Run", metrics: Metrics, pictures: Sequence["Picture"]) -> str:
     failed = [row for row in run.scans if row.get("status") == "failed"]
     raw = [name for name in run.scores.channels if name not in metrics["row_normalized"]] or [*run.scores.channels]
     channel = "fused" if "fused" in raw else raw[0]

@@ -11,6 +11,7 @@ from facetorch.cli.config import composer, load_config
 from facetorch.datasets import Auto
 from facetorch.evaluation.protocols import Roles
 from facetorch.methods.gervei import TwoDPCA
+from facetorch.methods.method import Method
 from facetorch.normalize import Normalize
 from facetorch.pipeline import MIAN
 
@@ -153,3 +154,11 @@ assert not {"torch", "hydra", "numpy", "pydantic"} & set(sys.modules)
     assert (
         "--multirun" in subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
     )
+
+
+@pytest.mark.parametrize("name", ["mian", "gervei_2dpca", "gervei_2d2pca", "lattice", "icp"])
+def test_python_and_the_command_line_normalise_a_method_alike(name):
+    if name == "icp":
+        pytest.importorskip("open3d", exc_type=ImportError)
+    config = load_config([f"method={name}"])
+    assert config.normalize == Method.of(config.method).default_normalize
