@@ -41,7 +41,7 @@ class Icp(Channel):
 
     nose_half_width_mm: float = Field(default=15, gt=0, le=120)
     brow_half_width_mm: float = Field(default=50, gt=0, le=120)
-    top_mm: float = Field(default=70, gt=0, le=120)  # above the nose tip
+    top_mm: float = Field(default=60, gt=0, le=120)  # above the nose tip; higher, a fringe gets in
     spacing_mm: float = Field(default=3, ge=0.5, le=10)  # of the gallery's points; the probe uses every second one
     iterations: int = Field(default=3, ge=0)  # few are enough, because both faces are already fitted to the mean face
     reach_mm: float = Field(default=10, gt=0)  # a point with no partner this near counts as this far away
