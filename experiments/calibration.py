@@ -53,10 +53,10 @@ def trial(people: People, size: int, seed: int, args: argparse.Namespace, **sett
     names = shuffle.sample(sorted(people.scans), len(people.scans))
     enrolled, probes = [], []
     for name in names[:size]:
-        first, second, *others = [*people.scans[name], None][: max(2, len(people.scans[name]))]
-        taken = [first, *others][: args.scans]  # the second scan is always left to be a probe
+        rows = people.scans[name]
+        taken = [rows[0], *rows[2:]][: args.scans]  # the second scan is always left to be a probe
         enrolled += [(row, name) for row in taken]
-        probes += [(row, name) for row in (second, *others) if row is not None and row not in taken]
+        probes += [(row, name) for row in rows if row not in taken]
     probes = [(row, name) for row, name in probes if people.neutral[row]][: args.probes]
     outsiders = [row for name in names[size:] for row in people.scans[name] if people.faces.ok[row]]
     strangers = people.faces[shuffle.sample(outsiders, min(args.probes, len(outsiders)))]

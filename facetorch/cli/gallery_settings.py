@@ -30,7 +30,7 @@ def composed(
         load_config(lines, config_dir)  # a misspelt key gets its own message
         raise FacetorchError(f"{odd[0]}: galleries do not use this setting")
     contents = History(Folder(path)).latest()
-    recipe = contents.index.recipe if contents and contents.index.segments else None
+    recipe = contents.index.recipe if contents else None
     sets_method = recipe is None or any(within(key, METHOD_KEYS) for key in keys)
     first = [f"method={(recipe and recipe.name) or DEFAULT_METHOD}"] if sets_method else []
     config = load_config([*first, *lines], config_dir)

@@ -18,7 +18,7 @@ from facetorch.gallery import segments
 from facetorch.gallery.admission import admit, check_spellings
 from facetorch.gallery.cohorts import MIN_PEOPLE, Census
 from facetorch.gallery.contents import Contents
-from facetorch.gallery.folder import Folder, Overlay
+from facetorch.gallery.folder import Folder
 from facetorch.gallery.history import History
 from facetorch.gallery.inputs import Probe, labelled_items, normalized, path_of, probe_items, subject_name
 from facetorch.gallery.recipe import Setup
@@ -67,7 +67,7 @@ class Gallery:
         method_name: str = "",
     ) -> None:
         self.path = Path(path).expanduser().absolute()
-        self._given = method and Method.of(method), normalize, reader
+        self._given = None if method is None else Method.of(method), normalize, reader
         self._allowed = [allow_imports] if isinstance(allow_imports, str) else list(allow_imports)
         self._method_name = method_name
         self._work = Work(resolve_device(device), progress=progress)
@@ -89,14 +89,15 @@ class Gallery:
         with self._history.writing():
             before = self._history.latest()
             setup = self._setup(before)
-            if before is None or not before.index.segments:
-                before = Contents(self._history.folder, Index(recipe=setup.recipe(self._method_name, dataset)))
+            if before is None:  # first, so that files without an index are never taken for a crash's leftovers
+                before = Contents(self._history.folder, Index())
                 self._history.commit(before)
             before.check()
             check_spellings(before, subjects)
             outcomes = sorted(admit(before, items, subjects, setup.method, setup.normalize, self._work))
             if new := [entry for *_, entry in outcomes if entry is not None]:
-                self._history.commit(self._enrolled(segments.with_scans(before, new), setup))
+                recipe = before.index.recipe or setup.recipe(self._method_name, dataset)
+                self._history.commit(self._enrolled(segments.with_scans(before.changed(recipe=recipe), new), setup))
         return [outcome for _, outcome, _ in outcomes]
 
     def _enrolled(self, contents: Contents, setup: Setup) -> Contents:
@@ -196,16 +197,9 @@ class Gallery:
         if subject is not None:
             self._check_known([subject], contents.enrolled)
         if (ready := self._ready) is None or ready.stored is not contents:
-            setup, current = self._setup(contents), contents
+            setup = self._setup(contents)
             contents.check()
-            if not (upkeep := self._upkeep(setup)).is_current(contents):
-                current = upkeep.updated(Contents(Overlay(self.path), contents.index))
-                log.warning(
-                    "%s: its features are missing or from other code, so they were made again in memory; "
-                    "`facetorch enroll GALLERY --refit` stores them",
-                    self.path,
-                )
-            ready = self._ready = _Ready(contents, current, setup)
+            ready = self._ready = _Ready(contents, self._upkeep(setup).for_reading(contents), setup)
         model = self._upkeep(ready.setup).model(ready.current)
         if subject is not None:
             return Search(ready.current, model, subject), ready.setup
@@ -213,9 +207,8 @@ class Gallery:
         return ready.everyone, ready.setup
 
     def _setup(self, contents: Contents | None) -> Setup:
-        """A gallery that holds no scans has nothing to contradict."""
         with self._naming():
-            if contents is None or (not contents.index.segments and any(self._given)):
+            if contents is None or contents.index.recipe is None:
                 return Setup.new(*self._given)
             return Setup.stored(contents.index.recipe, *self._given, self._allowed)
 

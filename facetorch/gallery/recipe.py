@@ -35,7 +35,7 @@ class Setup:
             from facetorch.methods.lattice import LATTICE
 
             method = LATTICE
-        return cls(method, normalize or Normalize(pose="template"), reader or FileReader())
+        return cls(method, _pinned(normalize or method.default_normalize), reader or FileReader())
 
     @classmethod
     def stored(
@@ -52,12 +52,18 @@ class Setup:
             _check_agree("method", theirs, method or theirs)
             method = method or theirs
         made_with = build(recipe.normalize, allowed)
-        _check_agree("normalize", made_with, normalize or made_with)
-        return cls(method, normalize or made_with, reader or build(recipe.reader, allowed))
+        normalize = _pinned(normalize or made_with)
+        _check_agree("normalize", made_with, normalize)
+        return cls(method, normalize, reader or build(recipe.reader, allowed))
 
     def recipe(self, name: str, dataset: Dataset | None) -> Recipe:
         reader = dataset.reader if dataset else self.reader
         return Recipe(name=name, method=plain(self.method), normalize=plain(self.normalize), reader=plain(reader))
+
+
+def _pinned(normalize: Normalize) -> Normalize:
+    """With the crop spelt out, so that a later release's default cannot change the size of a gallery's faces."""
+    return normalize.model_copy(update={"crop_mm": normalize.radius_mm})
 
 
 def build(node: Any, allowed: Collection[str] = ()) -> Any:

@@ -60,11 +60,12 @@ class Derived(Settings):
     calibration: Calibration
     calibrated_on: tuple[str, ...]
     calibrated_at: tuple[int, int, int]  # the gallery's `Census` then
+    witnesses: tuple[float | None, ...] = ()  # distances among the first of `calibrated_on`, to try other code with
     added: int = 0  # scans enrolled since
 
 
 class Index(Settings):
-    recipe: Recipe
+    recipe: Recipe | None = None  # until a first scan is stored
     segments: tuple[File, ...] = ()  # rosters
     derived: Derived | None = None
 

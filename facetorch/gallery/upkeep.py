@@ -1,13 +1,18 @@
 """Keeping the fit, the features and the calibration true to a gallery's scans and to the code that is running."""
 
+import logging
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
+
+import numpy as np
 
 from facetorch.gallery.calibration import Calibration
 from facetorch.gallery.cohorts import GROWTH, MIN_PEOPLE, Census, fit_cohort, worth_refitting
 from facetorch.gallery.contents import Contents
 from facetorch.gallery.fallback import fallback
+from facetorch.gallery.folder import Overlay
 from facetorch.gallery.model import Model
 from facetorch.gallery.schema import Derived, Entry
 from facetorch.gallery.strangers import stranger_distances
@@ -17,6 +22,9 @@ from facetorch.pipeline.features import learns
 from facetorch.pipeline.work import Work
 from facetorch.storage.keys import code_key
 
+log = logging.getLogger(__name__)
+
+WITNESSES, AGREEMENT = 8, 1e-3  # faces; the share of their largest distance by which any may differ
 UNSET = Calibration(statistics=(), tails=())
 
 
@@ -32,6 +40,42 @@ class Upkeep:
 
     def is_current(self, contents: Contents) -> bool:
         return contents.index.derived is not None and contents.derived.code == self.code
+
+    def for_reading(self, contents: Contents) -> Contents:
+        """With features that this code can use, and without writing."""
+        if self.is_current(contents):
+            return contents
+        advice = "`facetorch enroll GALLERY --refit` brings it up to date"
+        if self._still_agrees(contents):
+            log.warning("%s: other code made its features, which pass a spot check; %s", contents.folder.path, advice)
+            return contents
+        log.warning(
+            "%s: its features are missing or stale, so they are made in memory; %s", contents.folder.path, advice
+        )
+        return self.updated(Contents(Overlay(contents.folder.path), contents.index))
+
+    def _still_agrees(self, contents: Contents) -> bool:
+        """Whether this code, though it is not what made the features, finds the same distances for a few faces.
+
+        Most upgrades change no feature, and making a large gallery's again takes minutes.
+        """
+        derived = contents.index.derived
+        if derived is None or not derived.witnesses:
+            return False
+        stored = np.array(derived.witnesses, float)
+        try:
+            found = np.array(self._witnesses(contents), float)
+            return np.allclose(found, stored, rtol=0, atol=AGREEMENT * np.nanmax(abs(stored)), equal_nan=True)
+        except Exception:  # other code's fitted parts may fail in any way
+            return False
+
+    def _witnesses(self, contents: Contents) -> tuple[float | None, ...]:
+        """From newly made features to stored ones."""
+        if not (scans := _named(contents, contents.derived.calibrated_on[:WITNESSES])):
+            return ()
+        model = self.model(contents)
+        distances = model.compare(model.describe(contents.faces(scans)), contents.features_of(scans))
+        return tuple(value if math.isfinite(value) else None for value in distances.flatten().tolist())
 
     def model(self, contents: Contents) -> Model:
         return Model(self.method, contents.fitted(), self.work.device)
@@ -52,10 +96,7 @@ class Upkeep:
             or channels != contents.derived.channels
             or worth_refitting(cohort, _named(contents, contents.derived.fitted_on))
         ):
-            before = contents.derived if self.is_current(contents) else None
             contents = self._fitted(contents, channels, cohort)
-            if before and before.channels == channels and not before.calibration.calibrated:
-                contents = _with(contents, calibration=before.calibration)  # the fallback outlasts a fit
         contents = self._described(contents)
         return self._calibrated(contents, census) if _needs_calibrating(contents, census) else contents
 
@@ -90,13 +131,13 @@ class Upkeep:
     def _calibrated(self, contents: Contents, census: Census) -> Contents:
         model, used = self.model(contents), list[Entry]()
         if census.people < MIN_PEOPLE:
-            kept = contents.derived.calibration
-            calibration = fallback(model, self.normalize) if kept.calibrated else kept
+            calibration = fallback(model, self.normalize, census.people)
         else:
             distances, used = stranger_distances(contents, model, _named(contents, contents.derived.fitted_on))
             calibration = Calibration.of(list(distances))
         names = tuple(scan.face.name for scan in used)
-        return _with(contents, calibration=calibration, calibrated_on=names, calibrated_at=tuple(census), added=0)
+        contents = _with(contents, calibration=calibration, calibrated_on=names, calibrated_at=tuple(census), added=0)
+        return _with(contents, witnesses=self._witnesses(contents))
 
 
 def forgetting(contents: Contents, subjects: Collection[str]) -> Contents:
@@ -107,7 +148,7 @@ def forgetting(contents: Contents, subjects: Collection[str]) -> Contents:
     if not theirs.isdisjoint(contents.derived.fitted_on):
         return contents.changed(derived=None)
     if not theirs.isdisjoint(contents.derived.calibrated_on):
-        return _with(contents, calibration=UNSET, calibrated_on=(), calibrated_at=(0, 0, 0))
+        return _with(contents, calibration=UNSET, calibrated_on=(), calibrated_at=(0, 0, 0), witnesses=())
     return contents
 
 

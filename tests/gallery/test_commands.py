@@ -53,7 +53,7 @@ def run(capsys):
 
 def test_python_and_the_command_line_share_their_defaults():
     config, setup = load_config(["method=lattice"]), Setup.new(None, None, None)
-    assert (config.method, config.normalize, config.dataset.reader) == (setup.method, setup.normalize, setup.reader)
+    assert Setup.new(config.method, config.normalize, config.dataset.reader) == setup
 
 
 def test_identify(run, made, scans):
@@ -116,8 +116,8 @@ def test_refusals(run, gallery, scans, words, message):
 
 def test_settings_are_remembered_but_files_may_differ(run, scans, tmp_path):
     gallery, settings = tmp_path / "g", ["method=gervei_2dpca", "method.components=5", "normalize.units=mm"]
-    run("enroll", gallery, scans / "empty.ply", status=1)  # an enrolment that stored nothing fixes no settings
-    assert "2 left out" not in run("enroll", gallery, scans, *settings)
+    run("enroll", gallery, scans / "empty.ply", "method=mian", status=1)  # storing nothing fixes no settings
+    assert "Enrolled 3 of 8 scans; 2 kept for training; 3 left out" in run("enroll", gallery, scans, *settings)
     run("enroll", gallery, scans / "4_0.npy", "method.components=5")
     metres = tmp_path / "metres.npy"
     np.save(metres, np.load(scans / "4_0.npy")[:, :3] / 1000)

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from facetorch import FacetorchError
+from facetorch.datasets import Auto
 from facetorch.gallery import Gallery, cohorts, strangers
 from facetorch.methods.gervei import TwoDPCA
 from facetorch.normalize import Normalize
@@ -75,6 +76,20 @@ def test_many_scans_of_one_person_do_not_tilt_the_fit(tmp_path):
     for take in range(2, 8):
         add(lopsided, [0], take=take)
     assert distances(lopsided, [9])[0]["person 1"] == pytest.approx(distances(even, [9])[0]["person 1"], abs=1e-3)
+
+
+def test_training_scans_are_learnt_from_once_there_is_a_calibration(tmp_path, monkeypatch):
+    sizes, fit = [], Sketch.fit
+    monkeypatch.setattr(Sketch, "fit", lambda self, data: sizes.append(len(data.train)) or fit(self, data))
+    records = Auto(people=1, train_people=2, scans_per_person=2).records(None)[2:]
+    gallery = toy_gallery(tmp_path / "g", range(19))
+    assert [result.status for result in gallery.enroll(records)] == ["training"] * 4
+    assert set(sizes) == {0}
+    add(gallery, [19])
+    assert sizes[-1] == 4
+    assert len(gallery.identify(records[0], top=99)[0].candidates) == 20
+    gallery.remove(records[0].subject)
+    assert sizes[-1] == 2
 
 
 def test_one_at_a_time_ends_as_at_once(tmp_path):

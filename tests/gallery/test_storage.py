@@ -197,12 +197,21 @@ def test_features_of_other_code_are_never_used(gallery, monkeypatch, caplog):
     assert not caplog.text
 
 
-def test_a_change_of_code_alone_is_noticed(gallery, monkeypatch):
-    monkeypatch.setattr(Sketch, "pictures", lambda self, faces: -faces.depth)
+@pytest.mark.parametrize(
+    ("name", "code", "outcome"),
+    [
+        ("pictures", Sketch.pictures, "pass a spot check"),
+        ("pictures", lambda self, faces: -faces.depth, "made in memory"),
+        ("compare", lambda *args, old=Sketch.compare: 1.1 * old(*args), "made in memory"),
+        ("_vectors", lambda *args, old=Sketch._vectors: old(*args)[:, :70], "made in memory"),
+    ],
+)
+def test_an_upgrade_keeps_features_only_if_they_still_agree(tmp_path, monkeypatch, caplog, name, code, outcome):
+    path = toy_gallery(tmp_path / "g", range(20)).path
+    monkeypatch.setattr(Sketch, name, code)
     monkeypatch.setattr(upkeep, "code_key", lambda *_, **__: "a later release")
-    assert nearest(toy_gallery(gallery.path), range(3)) == names(range(3))
-    probes = faces_of(range(3), 1, textured=False)
-    assert [r.candidates[0].subject for r in toy_gallery(gallery.path).identify(probes)] == names(range(3))
+    assert found(toy_gallery(path), [1, 2, 50], textured=False) == [*names([1, 2]), None]
+    assert outcome in caplog.text
 
 
 def test_a_gallery_imports_only_what_the_user_allows(gallery, tmp_path, monkeypatch):
