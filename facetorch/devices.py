@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -56,6 +57,18 @@ def in_batches(work: Callable[[slice], T], count: int, size: int) -> Iterator[T]
         else:
             start = rows.stop
             yield result
+
+
+@contextmanager
+def thread_pool(workers: int) -> Iterator[ThreadPoolExecutor]:
+    """Threads that divide torch's cores among them, where each would otherwise start as many threads again."""
+    cores = torch.get_num_threads()
+    pool = ThreadPoolExecutor(workers, "facetorch", torch.set_num_threads, (max(cores // workers, 1),))
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(cores)  # for threads that start later
 
 
 @contextmanager
