@@ -47,7 +47,9 @@ def run(args: argparse.Namespace) -> int:
         print_json(results)
     else:
         others = "".join(f"; {counts[status]:,} {text}" for status, text in OUTCOMES.items() if counts[status])  # type: ignore[index]
-        say(f"Enrolled {counts['enrolled']:,} of {len(results):,} scans{others}." if paths else "Refitted.")
+        subjects = {result.subject for result in results if result.status == "enrolled"}
+        whose = f" as {subjects.pop()}" if len(subjects) == 1 else ""
+        say(f"Enrolled {counts['enrolled']:,} of {len(results):,} scans{whose}{others}." if paths else "Refitted.")
         say(gallery.summary())
     if results and counts["skipped"] == len(results):
         raise FacetorchError(f"nothing was enrolled; the first scan was left out because {results[0].reason}")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from facetorch.datasets import Record
 from facetorch.errors import FacetorchError
 from facetorch.gallery.contents import Contents
-from facetorch.gallery.inputs import Item, normalized, path_of
+from facetorch.gallery.inputs import Labelled, normalized, path_of
 from facetorch.gallery.results import Enrolment
 from facetorch.gallery.schema import Entry
 from facetorch.methods.method import Method
@@ -15,7 +15,7 @@ from facetorch.pipeline.work import Work
 from facetorch.report.formats import printable
 
 
-def check_spellings(contents: Contents, subjects: Sequence[str]) -> None:
+def _check_spellings(contents: Contents, subjects: Sequence[str]) -> None:
     spellings = {scan.subject.casefold(): scan.subject for scan in contents.scans}
     for subject in subjects:
         if (other := spellings.setdefault(subject.casefold(), subject)) != subject:
@@ -26,9 +26,11 @@ def check_spellings(contents: Contents, subjects: Sequence[str]) -> None:
 
 
 def admit(
-    contents: Contents, items: Sequence[Item], subjects: Sequence[str], method: Method, settings: Normalize, work: Work
+    contents: Contents, scans: Sequence[Labelled], method: Method, settings: Normalize, work: Work
 ) -> Iterator[tuple[int, Enrolment, Entry | None]]:
     """For each item: its place, what became of it, and its entry if its face was written."""
+    items, subjects, guessed = zip(*scans, strict=True)
+    _check_spellings(contents, subjects)
     roles = [item.role if isinstance(item, Record) else "" for item in items]
     unwanted = {"probe": "its role is probe"}
     if not any(map(learns, method.channels.values())):
@@ -39,6 +41,7 @@ def admit(
 
     wanted = [place for place, role in enumerate(roles) if role not in unwanted]
     owners = {scan.digest: scan.subject for scan in contents.scans}
+    people = set(owners.values())
     present = {(scan.digest, scan.train) for scan in contents.scans}
     for batch in normalized([items[place] for place in wanted], settings, work):
         for row, (at, reason) in enumerate(zip(batch.places, batch.reasons, strict=True)):
@@ -47,6 +50,8 @@ def admit(
             digest, textured = f"{int(batch.faces.digest[row]):016x}", bool(batch.faces.textured[row])
             if not reason and method.shape.needs_texture and not textured:
                 reason = "it has no texture, and this method needs it"
+            if not reason and guessed[place] and subject in people and digest not in owners:
+                reason = f"somebody is already enrolled as {subject!r}, its file's name; say whose it is with --subject"
             if not reason and owners.setdefault(digest, subject) != subject:
                 reason = f"this scan is already enrolled as {owners[digest]!r}"
             if reason:
@@ -55,6 +60,7 @@ def admit(
                 yield place, Enrolment(path, subject, "duplicate", "these points are already enrolled"), None
             else:
                 present.add((digest, train))
+                people.add(subject)
                 face = contents.write_face(batch.faces, row)
                 source = printable(path)
                 entry = Entry(subject=subject, train=train, source=source, digest=digest, textured=textured, face=face)

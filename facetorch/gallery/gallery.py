@@ -15,7 +15,7 @@ from facetorch.datasets.names import natural
 from facetorch.devices import resolve_device
 from facetorch.errors import FacetorchError
 from facetorch.gallery import segments
-from facetorch.gallery.admission import admit, check_spellings
+from facetorch.gallery.admission import admit
 from facetorch.gallery.cohorts import MIN_PEOPLE, Census
 from facetorch.gallery.contents import Contents
 from facetorch.gallery.folder import Folder
@@ -85,7 +85,7 @@ class Gallery:
         `subject` names the person in them all, or in each. Nothing changes unless the whole enrolment is stored.
         """
         setup = self._setup(self._history.latest())
-        items, subjects = labelled_items(data, subject, dataset or Auto(reader=setup.reader))
+        scans = labelled_items(data, subject, dataset or Auto(reader=setup.reader))
         with self._history.writing():
             before = self._history.latest()
             setup = self._setup(before)
@@ -93,8 +93,7 @@ class Gallery:
                 before = Contents(self._history.folder, Index())
                 self._history.commit(before)
             before.check()
-            check_spellings(before, subjects)
-            outcomes = sorted(admit(before, items, subjects, setup.method, setup.normalize, self._work))
+            outcomes = sorted(admit(before, scans, setup.method, setup.normalize, self._work))
             if new := [entry for *_, entry in outcomes if entry is not None]:
                 recipe = before.index.recipe or setup.recipe(self._method_name, dataset)
                 self._history.commit(self._enrolled(segments.with_scans(before.changed(recipe=recipe), new), setup))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from facetorch.datasets import Dataset, Record
-from facetorch.datasets.names import composed
+from facetorch.datasets.names import composed, stem
 from facetorch.errors import FacetorchError
 from facetorch.face import Faces
 from facetorch.io import FileReader
@@ -19,6 +19,12 @@ from facetorch.scan import Scan
 Probe = str | os.PathLike[str] | Record | Scan | Faces  # `Faces` are already normalised, with the gallery's settings
 Item = Record | Scan | Faces  # one scan
 MAX_SUBJECT = 1000  # characters
+
+
+class Labelled(NamedTuple):
+    item: Item
+    subject: str
+    guessed: bool  # the subject is only the file's name
 
 
 class Normalized(NamedTuple):
@@ -57,14 +63,21 @@ def probe_items(data: Probe | Sequence[Probe], reader: FileReader) -> list[Item]
 
 def labelled_items(
     data: Probe | Sequence[Probe], subject: str | Sequence[str] | None, dataset: Dataset
-) -> tuple[list[Item], list[str]]:
-    """Every scan under `data`, and its subject."""
+) -> list[Labelled]:
+    """Every scan under `data`."""
     items: list[Item] = []
+    guessed: list[bool] = []
     for item in listed(data):
-        found = [item] if isinstance(item, Item) else dataset.records(Path(item))
-        if isinstance(subject, str) and not isinstance(item, Item):
-            _check_one_person(found, Path(item))  # type: ignore[arg-type]
-        items += found
+        if isinstance(item, Item):
+            items.append(item)
+            guessed.append(False)
+            continue
+        records = dataset.records(path := Path(item).expanduser().absolute())
+        by_file = _named_by_file(records, path)
+        if isinstance(subject, str) and not by_file and (people := len({record.subject for record in records})) > 1:
+            raise FacetorchError(f"{path}: holds {people} people, so one subject cannot name them; leave it out")
+        items += records
+        guessed += [by_file and subject is None] * len(records)
     if subject is None:
         if not all(isinstance(item, Record) for item in items):
             raise FacetorchError("a scan that is not from a file needs a subject")
@@ -72,15 +85,16 @@ def labelled_items(
     subjects = [subject] * len(items) if isinstance(subject, str | int) else list(subject)
     if not items or len(subjects) != len(items):
         raise FacetorchError(f"{len(items)} scans to enrol, and {len(subjects)} subjects")
-    return items, [subject_name(name) for name in subjects]
+    return list(map(Labelled, items, map(subject_name, subjects), guessed))
 
 
-def _check_one_person(records: list[Record], data: Path) -> None:
-    """A name may be given to loose files, but it must not merge people whom a manifest or folders tell apart."""
-    folder = data.expanduser().absolute()
-    loose = all(Path(r.path).parent == folder and composed(Path(r.path).name).startswith(r.subject) for r in records)
-    if len(people := {record.subject for record in records}) > 1 and (not loose or any(r.role for r in records)):
-        raise FacetorchError(f"{data}: holds {len(people)} people, so one subject cannot name them; leave it out")
+def _named_by_file(records: Sequence[Record], data: Path) -> bool:
+    """Whether `data` is one scan or a folder of loose ones, with no table or subfolder to say whose they are."""
+    listed_in_a_table = any(stem(path.name).lower() == "manifest" for path in data.glob("*"))
+    return not listed_in_a_table and all(
+        data in (path := Path(record.path), path.parent) and record.subject == composed(stem(path.name))
+        for record in records
+    )
 
 
 def path_of(item: Item) -> str:

@@ -82,7 +82,7 @@ def test_verify(run, made, scans):
 
 def test_enroll_list_and_remove(run, gallery, scans):
     text = run("enroll", gallery, scans / "4_0.npy", scans / "empty.ply", "--subject", "Ada L", status=1)
-    assert "Enrolled 1 of 2 scans; 1 failed" in text
+    assert "Enrolled 1 of 2 scans as Ada L; 1 failed" in text
     assert "empty.ply: it is empty" in text
     assert not Path(os.environ["XDG_CACHE_HOME"]).exists()
     statuses = [row["status"] for row in run("enroll", gallery, scans, "method=lattice", "--json")]
@@ -93,6 +93,15 @@ def test_enroll_list_and_remove(run, gallery, scans):
     assert "3 scans." in run("remove", gallery, "Ada L", "t")
     assert "3 people, 3 scans" in run("people", gallery, "--check")
     assert run("identify", gallery, scans / "4_1.npy", "--json")[0]["subject"] is None
+
+
+def test_two_files_of_one_name_are_not_taken_for_one_person(run, gallery, scans, tmp_path):
+    for folder, name in ("ada", "4_0.npy"), ("bo", "4_1.npy"):
+        (tmp_path / folder).mkdir()
+        shutil.copy(scans / name, tmp_path / folder / "face.npy")
+    assert "1 of 1 scans as face" in run("enroll", gallery, tmp_path / "ada" / "face.npy")
+    assert "1 already enrolled" in run("enroll", gallery, tmp_path / "ada")
+    assert "say whose it is with --subject" in run("enroll", gallery, tmp_path / "bo", status=1)
 
 
 @pytest.mark.parametrize(
