@@ -50,9 +50,9 @@ def _config(study: Study, method: str, components: int) -> Config:
 
 def table1(study: Study) -> None:
     first = _config(study, "gervei_2dpca", 8)
-    records, real, rows = first.dataset.records(study.data), study.on(first, "gavab"), []
+    records, real, rows = first.dataset.records(study.data), study.on(first, "gavab"), list[list[Cell]]()
     for components, published in PUBLISHED.items():
-        rates, times = [], []
+        rates, times = list[Cell](), list[Cell]()
         for method, rate, time in zip(METHODS, *published, strict=True):
             config = _config(study, method, components)
             run = config.experiment(records, study.data).run(config.start(progress=not (rows or rates)))

@@ -4,6 +4,8 @@ Code takes its CUDA branches, with the torch forms in place of Triton's kernels.
 ones, or handing one to NumPy, raises as it would on a GPU. It says nothing about speed or a GPU's rounding.
 """
 
+# mypy: ignore-errors
+
 from contextlib import contextmanager
 from unittest.mock import patch
 

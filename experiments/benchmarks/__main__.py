@@ -8,6 +8,8 @@ import sys
 import time
 from collections.abc import Sequence
 
+import psutil
+
 from experiments.benchmarks.harness import MISSED, hardware, options
 
 STAGES = "datasets", "reading", "normalize", "patches", "sift", "matching", "methods", "metrics"
@@ -22,6 +24,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if unknown := [part for part in args.parts if part not in PARTS]:
         parser.error(f"there is no part {unknown[0]!r}; choose from {', '.join(PARTS)}")
     print(f"{hardware(args.device)}. Inputs are synthetic.")
+    if (busy := psutil.cpu_percent(interval=0.5)) > 20:
+        print(f"Other work uses {busy:.0f}% of the cores: do not quote these figures.")
     outcomes = {}
     for part in args.parts or PARTS:
         print(f"\n## {part}\n", flush=True)

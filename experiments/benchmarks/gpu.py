@@ -49,7 +49,8 @@ def scores(device: torch.device, quick: bool) -> int:
     from tests.pretend_gpu import pretend_gpu
 
     real, cpu = device.type == "cuda", torch.device("cpu")
-    gpu, people, status = partial(nullcontext, device) if real else pretend_gpu, 40 if real and not quick else 4, 0
+    gpu: Callable[[], Any] = partial(nullcontext, device) if real else pretend_gpu
+    people, status = 40 if real and not quick else 4, 0
     records = Auto(people=people, scans_per_person=2).records(None)
     print("| Scores | From | Within 1e-4 | Largest difference | Allowed |\n|---|---|---|---|---|")
     for name in METHODS:

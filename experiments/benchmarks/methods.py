@@ -3,7 +3,7 @@
 Mian's channels have benchmarks of their own: patches, sift and matching.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -11,7 +11,7 @@ import torch
 
 from experiments.benchmarks.harness import Row, main, timed
 from experiments.benchmarks.inputs import probes_and_gallery, repeated
-from facetorch.methods.channel import Training
+from facetorch.methods.channel import Channel, Training
 from facetorch.methods.gervei import TwoDPCA
 from facetorch.methods.icp import Icp
 from facetorch.methods.lattice import LATTICE
@@ -19,17 +19,20 @@ from facetorch.methods.method import Method
 from facetorch.normalize import Normalize
 from facetorch.pipeline import MIAN
 
-METHODS = ("mian", "gervei_2dpca", "gervei_2d2pca", "lattice", "icp")
+METHODS: dict[str, Callable[[], Method | Channel]] = {
+    "mian": lambda: MIAN,
+    "gervei_2dpca": TwoDPCA,
+    "gervei_2d2pca": partial(TwoDPCA, bidirectional=True),
+    "lattice": lambda: LATTICE,
+    "icp": Icp,
+}
 PEOPLE = 32
 
 
 def load_method(name: str) -> tuple[Method, Normalize]:
     """What `method=name` chooses, without Hydra. `icp` raises ValueError where Open3D is missing."""
-    if name == "mian":
-        return MIAN, Normalize()
-    if name.startswith("gervei"):
-        return Method.of(TwoDPCA(bidirectional=name == "gervei_2d2pca")), Normalize(pose="otsu")
-    return LATTICE if name == "lattice" else Method.of(Icp()), Normalize(pose="template")
+    method = Method.of(METHODS[name]())
+    return method, method.default_normalize
 
 
 def _rows(name: str, enrolled: int, side: int, device: torch.device) -> Iterator[Row]:

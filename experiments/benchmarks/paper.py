@@ -33,7 +33,7 @@ def plain_features(path: Path) -> tuple[torch.Tensor, torch.Tensor]:
     colors = cv2.imread(str(path).replace(".abs.gz", ".ppm"), cv2.IMREAD_COLOR_RGB)
     assert colors is not None
     valid, *xyz = np.loadtxt(path, skiprows=3).reshape(4, *colors.shape[:2])
-    face = plain_normalize(np.dstack(np.where(valid > 0, xyz, np.nan)), colors)
+    face = plain_normalize(np.where(valid > 0, xyz, np.nan).transpose(1, 2, 0), colors)
     return torch.from_numpy(plain_patches(face.depth, face.mask)), torch.from_numpy(plain_sift(face.colors, face.mask))
 
 
@@ -49,7 +49,7 @@ def _plain_seconds(paths: list[Path]) -> tuple[float, float]:
 
 
 def measure(device: torch.device, quick: bool) -> Iterator[Row]:
-    gallery, half, sample = (24, 10, 3) if quick else (466, 200, 9)
+    gallery, half, sample = (12, 4, 2) if quick else (466, 200, 9)
     records = Auto(people=gallery, resolution=640).records(None)
     records = records[::3] + records[1::3][:half] + records[2::3][-half:]  # gallery, neutral, with an expression
     with tempfile.TemporaryDirectory() as name:

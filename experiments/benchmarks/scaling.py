@@ -9,11 +9,12 @@ import torch
 
 from experiments.benchmarks.harness import Row, Timing, main, timed
 from experiments.benchmarks.inputs import probes_and_gallery, write_frgc
-from experiments.benchmarks.methods import PEOPLE, load_method
+from experiments.benchmarks.methods import load_method
 from facetorch.datasets import Auto, Record
 from facetorch.methods.channel import Training
 from facetorch.pipeline import Cache, Execution, evaluate, load_faces
 
+PEOPLE = 12  # whose features are repeated to make a gallery
 SLACK = 1.5  # for timing noise, and for the CPU's caches, which hold the small job and not the large one
 NOISE_BYTES = 16 << 20  # a smaller peak cannot be told from the allocator's own
 
