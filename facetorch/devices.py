@@ -61,7 +61,10 @@ def in_batches(work: Callable[[slice], T], count: int, size: int) -> Iterator[T]
 
 @contextmanager
 def thread_pool(workers: int) -> Iterator[ThreadPoolExecutor]:
-    """Threads that divide torch's cores among them, where each would otherwise start as many threads again."""
+    """Threads that divide torch's cores among them.
+
+    torch's own threads spin while they wait for each other, which is many times slower once others share their cores.
+    """
     cores = torch.get_num_threads()
     pool = ThreadPoolExecutor(workers, "facetorch", torch.set_num_threads, (max(cores // workers, 1),))
     try:

@@ -1,3 +1,8 @@
+import os
+
+# As the command line does: threads that spin are many times slower on cores that are shared.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 import pytest
 import torch
 from hypothesis import settings

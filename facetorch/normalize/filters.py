@@ -1,6 +1,7 @@
 """Image filters on [..., H, W], made of shifts so that their rounding is the same in any batch."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -59,7 +60,7 @@ def close(mask: Tensor, radius: int) -> Tensor:
 def _halve(image: Tensor, dim: int) -> Tensor:
     """Binomial sums around every other pixel; an odd size keeps its centre."""
     before, after = _neighbours(image, dim)
-    even = (..., slice(None, None, 2), *[slice(None)] * (-1 - dim))
+    even: Any = (..., slice(None, None, 2), *[slice(None)] * (-1 - dim))
     return (before[even] + after[even]).mul_(0.5).add_(image[even])
 
 

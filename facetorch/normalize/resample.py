@@ -28,7 +28,8 @@ def resample(points: Tensor, colors: Tensor, grid: Grid, mirror: bool = False) -
     rough, seen, keep = rough_surface(points, coarse)
     shape = grid.size, grid.size
     rough = blur(rough)
-    limit = OUTLIER_MM + sum(slope.abs() for slope in gradient(rough))
+    slope_x, slope_y = gradient(rough)
+    limit = OUTLIER_MM + slope_x.abs() + slope_y.abs()
     under, limit = coarse.sample(torch.stack([rough, limit], 1), points[:, None, :2].mT.nan_to_num(1e4))[
         :, :, 0
     ].unbind(1)

@@ -1,12 +1,12 @@
 """Normalisation from end to end: pad, locate, correct the pose, resample."""
 
+import math
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
 
-from facetorch.devices import batch_size, full_precision, in_batches, resolve_device
+from facetorch.devices import batch_size, full_precision, in_batches, resolve_device, thread_pool
 from facetorch.errors import FacetorchError
 from facetorch.face import Faces, Status
 from facetorch.normalize import otsu
@@ -21,7 +21,8 @@ from facetorch.scan import Scan
 
 MARGIN_MM = 15  # kept around the crop while the nose tip is still rough
 MIN_MEASURED_MM2 = 1000
-BYTES_PER_POINT, BYTES_PER_SCAN = 60, 2 << 20
+LEAST_SCANS = 4  # for a thread of their own; with fewer, Python's overhead outweighs the arithmetic
+BYTES_PER_POINT, BYTES_PER_SCAN = 48, 2 << 20
 UNREAD = Cloud(torch.empty(3, 0, device="cpu"), None, np.zeros(3), np.zeros(3), None, 0)
 
 
@@ -33,20 +34,31 @@ def normalize(
     settings, device = settings or Normalize(), resolve_device(device)
     if not scans:
         raise FacetorchError("there are no scans to normalise")
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        clouds = list(pool.map(lambda scan: prepare(scan) if isinstance(scan, Scan) else scan, scans))
-    # Scans of like size go together, so that a huge one does not pad all the others.
-    lengths = [0 if cloud is None else len(cloud) for cloud in clouds]
-    order = sorted(range(len(clouds)), key=lambda i: -lengths[i])
-    parts: list[Faces] = []
-    while (done := sum(map(len, parts))) < len(order):
-        size = batch_size(device, BYTES_PER_POINT * lengths[order[done]] + BYTES_PER_SCAN)
-        parts += _within_memory([clouds[i] or UNREAD for i in order[done : done + size]], settings, device)
+    cores = torch.get_num_threads()
+    with thread_pool(cores) as pool:
+        clouds = list(pool.map(lambda scan: (prepare(scan) if isinstance(scan, Scan) else scan) or UNREAD, scans))
+    # A CPU's batches are small, and their operations too short to spread over its cores; so several run at once.
+    workers = min(cores, math.ceil(len(clouds) / LEAST_SCANS)) if device.type == "cpu" else 1
+    order = sorted(range(len(clouds)), key=lambda i: -len(clouds[i]))
+    batches = _batches([clouds[i] for i in order], device, workers)
+
+    def run(batch: list[Cloud]) -> list[Faces]:
+        return list(in_batches(lambda rows: _normalize(batch[rows], settings, device), len(batch), len(batch)))
+
+    with thread_pool(cores) as pool:
+        spread = pool.map if device.type == "cpu" and cores > 1 else map
+        parts = [faces for some in spread(run, batches) for faces in some]
     return Faces.cat(parts)[np.argsort(order).tolist()]
 
 
-def _within_memory(clouds: list[Cloud], settings: Normalize, device: torch.device) -> Iterator[Faces]:
-    return in_batches(lambda rows: _normalize(clouds[rows], settings, device), len(clouds), len(clouds))
+def _batches(clouds: list[Cloud], device: torch.device, workers: int) -> Iterator[list[Cloud]]:
+    """Even shares that fit the device. `clouds` come largest first, so that a huge one does not pad all the others."""
+    start = 0
+    while start < len(clouds):
+        room = batch_size(device, BYTES_PER_POINT * len(clouds[start]) + BYTES_PER_SCAN)
+        size = math.ceil(len(clouds) / (workers * math.ceil(len(clouds) / (room * workers))))
+        yield clouds[start : start + size]
+        start += size
 
 
 def _normalize(clouds: Sequence[Cloud], settings: Normalize, device: torch.device) -> Faces:

@@ -3,15 +3,14 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
-from math import ceil
 from typing import Any
 
 import torch
 
 from facetorch.datasets.record import Record
-from facetorch.devices import full_precision
+from facetorch.devices import thread_pool
 from facetorch.errors import FacetorchError, ScanError
 from facetorch.face import Faces
 from facetorch.normalize import Cloud, Normalize, normalize, prepare, scan_reports
@@ -20,7 +19,6 @@ from facetorch.pipeline.work import Execution, Work
 from facetorch.storage.keys import code_key, key, settings_key
 
 BATCH_SCANS = {"cpu": 16, "cuda": 128}
-LEAST_CPU_SCANS = 4  # for one thread; with fewer, Python's overhead outweighs the arithmetic
 
 Found = Faces | Cloud | str  # a face from the cache, a scan to normalise, or why there is neither
 
@@ -58,27 +56,12 @@ def face_batches(
     work = work or Execution().start()
     with work.timing("read"):
         loader = _Loader(identify(records, work.cache), settings or Normalize(), work)
-    with _threads() as readers, _threads() as helpers, work.bar("read and normalise", len(records), "scan") as bar:
+    with thread_pool(torch.get_num_threads()) as readers, work.bar("read and normalise", len(records), "scan") as bar:
         for indices, found in loader.read_ahead(readers):
-            batch = loader.finish(indices, found, helpers)
+            batch = loader.finish(indices, found)
             bar.update(len(indices))
             yield batch
     work.cache.trim()
-
-
-@contextmanager
-def _threads() -> Iterator[ThreadPoolExecutor]:
-    """As many threads as torch has, in each of which torch uses one.
-
-    torch's own threads spin while they wait for each other, which is many times slower once readers share their cores.
-    """
-    count = torch.get_num_threads()
-    pool = ThreadPoolExecutor(count, "facetorch", torch.set_num_threads, (1,))
-    try:
-        yield pool
-    finally:
-        pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(count)  # for threads that start later
 
 
 class _Loader:
@@ -129,15 +112,7 @@ class _Loader:
         except Exception as error:  # a library's parser may raise anything, and one scan must not stop a run
             return f"{source.record.path}: {type(error).__name__}: {error}"
 
-    @full_precision()  # here, because the helpers would otherwise restore the setting under each other
-    def _normalize(self, clouds: list[Cloud | None], helpers: ThreadPoolExecutor) -> Faces:
-        if self.work.device.type != "cpu":
-            return normalize(clouds, self.settings, self.work.device).to("cpu")
-        size = max(ceil(len(clouds) / torch.get_num_threads()), LEAST_CPU_SCANS)
-        parts = [clouds[start : start + size] for start in range(0, len(clouds), size)]
-        return Faces.cat(list(helpers.map(lambda part: normalize(part, self.settings, "cpu"), parts)))
-
-    def finish(self, indices: list[int], futures: list[Future[Found]], helpers: ThreadPoolExecutor) -> Loaded:
+    def finish(self, indices: list[int], futures: list[Future[Found]]) -> Loaded:
         work, keys = self.work, [self.keys[i] for i in indices]
         with work.timing("read"):
             found = [future.result() for future in futures]
@@ -146,7 +121,7 @@ class _Loader:
         if new := [place for place in range(len(found)) if place not in parts]:
             with work.timing("normalize"):
                 clouds = [item if isinstance(item := found[place], Cloud) else None for place in new]
-                fresh = self._normalize(clouds, helpers)
+                fresh = normalize(clouds, self.settings, work.device).to("cpu")
                 for row, place in enumerate(new):
                     parts[place] = fresh[row : row + 1]
                     if clouds[row] is not None:  # a failure to read may pass, so it is never kept
