@@ -10,6 +10,7 @@ from torch import Tensor
 from facetorch.face import Batch
 from facetorch.mesh import surface_points
 from facetorch.normalize.sparse import with_triangles
+from facetorch.normalize.twins import with_cpu_kernel
 from facetorch.normalize.units import plausible_units
 from facetorch.scan import Scan
 
@@ -72,15 +73,16 @@ class ScanBatch(Batch):
                 colors[row, :, : len(cloud)].copy_(cloud.colors, non_blocking=True)
         return cls(points, colors)
 
-    def within(self, centre: Tensor, radius: Tensor) -> "ScanBatch":
-        """The points within `radius` [B] of `centre` [B, 3], in a shorter batch."""
-        x, y, z = (self.points - centre[..., None]).square_().unbind(1)
-        inside = x.add_(y).add_(z) < radius[:, None] ** 2  # [B, N]
-        place = inside.cumsum(1)
-        counts = place[:, -1:].clone()
-        length = max(int(counts.max()), 1)
-        every = torch.arange(max(inside.shape[1], length), device=self.device)
-        source = place.new_zeros(len(self), length + 1).scatter_(1, place.mul_(inside), every.expand_as(place))
-        source = source[:, None, 1:].expand(-1, 3, -1)
-        points = self.points.gather(2, source).masked_fill_((every[:length] >= counts)[:, None], torch.nan)
-        return ScanBatch(points, self.colors.gather(2, source))
+
+@with_cpu_kernel
+def within(points: Tensor, colors: Tensor, centre: Tensor, radius: Tensor) -> tuple[Tensor, Tensor]:
+    """The points and colours of a `ScanBatch` within `radius` [B] of `centre` [B, 3], with shorter padding."""
+    x, y, z = (points - centre[..., None]).square_().unbind(1)
+    inside = x.add_(y).add_(z) < radius[:, None] ** 2  # [B, N]
+    place = inside.cumsum(1)
+    counts = place[:, -1:].clone()
+    length = max(int(counts.max()), 1)
+    every = torch.arange(inside.shape[1], device=points.device)
+    source = place.new_zeros(len(points), length + 1).scatter_(1, place.mul_(inside), every.expand_as(place))
+    source, padding = source[:, None, 1:].expand(-1, 3, -1), (every[:length] >= counts)[:, None]
+    return points.gather(2, source).masked_fill_(padding, torch.nan), colors.gather(2, source).masked_fill_(padding, 0)

@@ -1,10 +1,11 @@
 """Image filters on [..., H, W], made of shifts so that their rounding is the same in any batch."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
+
+from facetorch.normalize.twins import with_cpu_kernel
 
 
 def _neighbours(image: Tensor, dim: int) -> tuple[Tensor, Tensor]:
@@ -21,6 +22,7 @@ def over_3x3(combine: Callable[[Tensor, Tensor], Tensor], image: Tensor) -> Tens
     return image
 
 
+@with_cpu_kernel
 def blur(image: Tensor, times: int = 1) -> Tensor:
     """The binomial filter: a Gaussian of variance `times` / 2."""
     for dim in (-1, -2) * times:
@@ -57,13 +59,16 @@ def close(mask: Tensor, radius: int) -> Tensor:
     return mask
 
 
-def _halve(image: Tensor, dim: int) -> Tensor:
+@with_cpu_kernel
+def halve(image: Tensor) -> Tensor:
     """Binomial sums around every other pixel; an odd size keeps its centre."""
-    before, after = _neighbours(image, dim)
-    even: Any = (..., slice(None, None, 2), *[slice(None)] * (-1 - dim))
-    return (before[even] + after[even]).mul_(0.5).add_(image[even])
+    above, below = _neighbours(image, -2)
+    image = (above[..., ::2, :] + below[..., ::2, :]).mul_(0.5).add_(image[..., ::2, :])
+    left, right = _neighbours(image, -1)
+    return (left[..., ::2] + right[..., ::2]).mul_(0.5).add_(image[..., ::2])
 
 
+@with_cpu_kernel
 def enlarge(image: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Bilinear doubling to `shape`, with pixel i going to pixel 2i."""
     for dim in (-1, -2):
@@ -81,7 +86,6 @@ def fill(sums: Tensor, weight: Tensor, enough: float = 1) -> Tensor:
         total = over_3x3(torch.add, weight)[..., 1:2, 1:2].clamp(min=1e-6)
         wider = over_3x3(torch.add, sums)[..., 1:2, 1:2] / total
     else:
-        halves = (_halve(_halve(image, -2), -1) for image in (sums, weight))
-        wider = enlarge(fill(next(halves), next(halves), enough), sums.shape)
+        wider = enlarge(fill(halve(sums), halve(weight), enough), sums.shape)
     lacking = (enough - weight).clamp_(min=0)
     return (lacking * wider).add_(sums).div_(lacking + weight)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from facetorch.normalize.twins import with_cpu_kernel
+
 
 def affine(linear: Tensor, shift: Tensor) -> Tensor:
     """[..., 3, 3] and [..., 3] -> [..., 4, 4]."""
@@ -27,6 +29,7 @@ def turn(vector: Tensor) -> Tensor:
     return ((1 - square) * eye + 2 * (half[..., None] * half[..., None, :] + skew)) / (1 + square)
 
 
+@with_cpu_kernel
 def transform(pose: Tensor, points: Tensor) -> Tensor:
     """[B, 4, 4] and [B, 3, N] -> [B, 3, N]. No matrix product: its rounding would vary with the padding."""
     pose = pose[:, :3].to(points.dtype)

@@ -10,7 +10,7 @@ from facetorch.devices import batch_size, full_precision, in_batches, resolve_de
 from facetorch.errors import FacetorchError
 from facetorch.face import Faces, Status
 from facetorch.normalize import otsu
-from facetorch.normalize.cloud import Cloud, ScanBatch, prepare
+from facetorch.normalize.cloud import Cloud, ScanBatch, prepare, within
 from facetorch.normalize.pose import correct_pose
 from facetorch.normalize.raster import Grid
 from facetorch.normalize.resample import crop, resample
@@ -73,7 +73,8 @@ def _normalize(clouds: Sequence[Cloud], settings: Normalize, device: torch.devic
     pose = rough @ view
     tip = torch.where(pinned[:, None], known[..., 0], inverse(pose)[:, :3, 3])
     reach_mm = otsu.SCENE_MM if settings.pose == "otsu" else settings.radius_mm + MARGIN_MM
-    batch = batch.within(tip.float(), tensor([reach_mm / fit.view.unit_mm for fit in fits], torch.float32))
+    reach = tensor([reach_mm / fit.view.unit_mm for fit in fits], torch.float32)
+    batch = ScanBatch(*within(batch.points, batch.colors, tip.float(), reach))
 
     if settings.pose == "otsu":
         grid, pose = otsu.GRID, affine(view[:, :3, :3], -transform(view, tip[..., None])[..., 0])
