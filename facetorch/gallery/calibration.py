@@ -57,15 +57,11 @@ class Tail(Settings):
 class Calibration(Settings):
     statistics: tuple[tuple[float, float], ...]  # the impostors' mean and deviation in each channel that is fused
     tails: tuple[Tail, ...]  # of pairs that have the first channel only, then the first two
-    caution: float = 1  # error rates are divided by this; above 1 in the fallback
-
-    @property
-    def calibrated(self) -> bool:
-        """Whether this was measured on the gallery's own people."""
-        return self.caution == 1
+    caution: float = 1  # error rates are divided by this
+    calibrated: bool = True  # measured on the gallery's own people; otherwise the fallback
 
     @classmethod
-    def of(cls, distances: Sequence[Tensor], caution: float = 1) -> Self:
+    def of(cls, distances: Sequence[Tensor], caution: float = 1, calibrated: bool = True) -> Self:
         """`distances` has each channel's for the same impostor pairs, with NaN where a pair lacks that channel."""
         channels = [channel[None] for channel in distances]
         statistics = tuple(impostor_statistics(channel, channel.isfinite()) for channel in channels)
@@ -73,7 +69,7 @@ class Calibration(Settings):
         for count in range(1, len(channels) + 1):
             fused = fuse_fixed(channels[:count], statistics[:count])[channels[count - 1].isfinite()]
             tails.append(Tail.of(fused, float(fuse_fixed([perfect] * count, statistics[:count]))))
-        return cls(statistics=statistics, tails=tuple(tails), caution=caution)
+        return cls(statistics=statistics, tails=tuple(tails), caution=caution, calibrated=calibrated)
 
     def fuse(self, distances: Tensor) -> Tensor:
         """[channels, P, G] to [P, G], in standard deviations from the average stranger."""

@@ -42,7 +42,9 @@ def _measure(like: Model, faces: Faces, few: int) -> Calibration:
     model = fitted_on(faces[-FITTED_PEOPLE:])
     features = model.describe(faces)
     distances = model.compare({name: part[:-FITTED_PEOPLE] for name, part in features.items()}, features)
-    calibration = Calibration.of(list(impostor_pairs(distances, numbered(range(len(faces))))), CAUTION)
+    calibration = Calibration.of(
+        list(impostor_pairs(distances, numbered(range(len(faces))))), CAUTION, calibrated=False
+    )
     if not few:
         return calibration
     trials = []

@@ -25,7 +25,8 @@ from facetorch.storage.keys import code_key
 log = logging.getLogger(__name__)
 
 WITNESSES, AGREEMENT = 8, 1e-3  # faces; the share of their largest distance by which any may differ
-UNSET = Calibration(statistics=(), tails=())
+SURE_PEOPLE = 150  # a tail that is measured on fewer varies from gallery to gallery, so it is used with a margin
+UNSET = Calibration(statistics=(), tails=(), calibrated=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +135,7 @@ class Upkeep:
             calibration = fallback(model, self.normalize, census.people)
         else:
             distances, used = stranger_distances(contents, model, _named(contents, contents.derived.fitted_on))
-            calibration = Calibration.of(list(distances))
+            calibration = Calibration.of(list(distances), caution=max(1, math.sqrt(SURE_PEOPLE / census.people)))
         names = tuple(scan.face.name for scan in used)
         contents = _with(contents, calibration=calibration, calibrated_on=names, calibrated_at=tuple(census), added=0)
         return _with(contents, witnesses=self._witnesses(contents))

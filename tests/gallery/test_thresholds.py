@@ -38,12 +38,27 @@ def test_a_search_shares_its_rate_among_the_scans_compared():
     assert calibration.threshold(distances, 0.01) == shape
 
 
-@pytest.mark.parametrize(("people", "takes"), [(40, 1), (30, 2), (450, 1)])
-def test_unseen_people_are_named_at_about_the_stated_rate(tmp_path, people, takes):
+@pytest.mark.parametrize(("people", "takes", "least"), [(40, 1, 0), (30, 2, 0), (450, 1, 0.005)])
+def test_unseen_people_are_named_at_most_at_the_stated_rate(tmp_path, people, takes, least):
+    """Small galleries keep a margin, so only the large one must come near the rate."""
     gallery = toy_gallery(tmp_path / "g", range(people))
     for take in range(2, takes + 1):
         add(gallery, range(people), take=take)
     for textured in True, False:
         results = gallery.identify(faces_of(range(1000, 1800), 1, textured), fpir=0.05, top=1)
-        assert 0.005 / takes**2 < np.mean([result.subject is not None for result in results]) <= 0.1
+        assert least <= np.mean([result.subject is not None for result in results]) <= 0.1
         assert found(gallery, range(30), textured=textured) == names(range(30))
+
+
+def test_the_scale_is_that_of_strangers_and_not_of_the_fitted_faces(tmp_path):
+    gallery = toy_gallery(tmp_path / "g", range(20), textured=False)
+
+    def distances(people, take):
+        results = gallery.identify(faces_of(people, take), top=20)
+        pairs = zip(names(people), results, strict=True)
+        return [other.distance for own, result in pairs for other in result.candidates if other.subject != own]
+
+    strangers, fitted = distances(range(1000, 1200), 1), distances(range(20), 0)
+    assert abs(np.mean(strangers)) < 0.15
+    assert 0.8 < np.std(strangers) < 1.2
+    assert np.mean(fitted) > 0.25
