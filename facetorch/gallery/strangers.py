@@ -4,6 +4,7 @@ A fit pushes apart the faces that it has seen, so their distances say little abo
 therefore unknown to the fit that scores it.
 """
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -37,6 +38,11 @@ def stranger_distances(contents: Contents, model: Model, fitted_on: Sequence[Ent
         folds = [probes[start::FOLDS] for start in range(FOLDS)]
         distances = torch.cat([_left_out(contents, model, fitted_on, fold, columns) for fold in folds], 1)
     return distances[: 1 + textured], columns
+
+
+def caution(people: int) -> float:
+    """The margin on error rates. A tail that is measured on few people varies much from one gallery to the next."""
+    return 1 if people >= PROBES else math.sqrt(max(2, 150 / people))
 
 
 def _left_out(

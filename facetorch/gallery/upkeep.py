@@ -15,7 +15,7 @@ from facetorch.gallery.fallback import fallback
 from facetorch.gallery.folder import Overlay
 from facetorch.gallery.model import Model
 from facetorch.gallery.schema import Derived, Entry
-from facetorch.gallery.strangers import stranger_distances
+from facetorch.gallery.strangers import caution, stranger_distances
 from facetorch.methods.method import Method
 from facetorch.normalize import Normalize
 from facetorch.pipeline.features import learns
@@ -25,7 +25,6 @@ from facetorch.storage.keys import code_key
 log = logging.getLogger(__name__)
 
 WITNESSES, AGREEMENT = 8, 1e-3  # faces; the share of their largest distance by which any may differ
-SURE_PEOPLE = 150  # a tail that is measured on fewer varies from gallery to gallery, so it is used with a margin
 UNSET = Calibration(statistics=(), tails=(), calibrated=False)
 
 
@@ -135,7 +134,7 @@ class Upkeep:
             calibration = fallback(model, self.normalize, census.people)
         else:
             distances, used = stranger_distances(contents, model, _named(contents, contents.derived.fitted_on))
-            calibration = Calibration.of(list(distances), caution=max(1, math.sqrt(SURE_PEOPLE / census.people)))
+            calibration = Calibration.of(list(distances), caution(census.people))
         names = tuple(scan.face.name for scan in used)
         contents = _with(contents, calibration=calibration, calibrated_on=names, calibrated_at=tuple(census), added=0)
         return _with(contents, witnesses=self._witnesses(contents))
