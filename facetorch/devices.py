@@ -1,5 +1,6 @@
 """Choosing a device, and fitting work into its memory."""
 
+import math
 import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -41,6 +42,11 @@ def batch_size(device: torch.device, bytes_each: int) -> int:
     """How many items to work on at once, when each needs `bytes_each` of working memory."""
     budget = free_bytes(device) // 4
     return max(1, (budget if device.type == "cuda" else min(budget, CPU_BATCH_BYTES)) // max(bytes_each, 1))
+
+
+def even_size(count: int, most: int, workers: int) -> int:
+    """The largest batch, of at most `most`, that gives each worker about the same share of `count` items."""
+    return math.ceil(count / (workers * math.ceil(count / (most * workers))))
 
 
 def in_batches(work: Callable[[slice], T], count: int, size: int) -> Iterator[T]:

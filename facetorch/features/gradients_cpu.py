@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from facetorch.features import gradients
-from facetorch.features.cpu import Array, F, U, kernel, on_cores
+from facetorch.features.cpu import Array, F, U, kernel
 from facetorch.features.keypoints import ORIENTATION_BINS, Spots
 
 
@@ -29,7 +29,8 @@ def _each_face(run: Callable, space: Tensor, spots: Spots, spacing: float, lengt
     levels = torch.stack([spots.start, spots.height, spots.width, spots.mask], -1).numpy()
     frames = torch.stack([spots.column, spots.row, cos, sin], -1).numpy()
     rows, results = space.numpy(), out.numpy()
-    on_cores(lambda face: run(rows[face], levels[face], frames[face], results[face], *constants), len(space))
+    for face in range(len(space)):
+        run(rows[face], levels[face], frames[face], results[face], *constants)
     return out
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from facetorch.features.cpu import Array, F, U, kernel, on_cores
+from facetorch.features.cpu import Array, F, U, kernel
 from facetorch.features.heights import LEAST_SLOPE, SETTLED_MM
 
 
@@ -11,7 +11,8 @@ def heights_cpu(depth: Tensor, axes: Tensor, nodes: Tensor, lookups: int) -> Ten
     out = depth.new_empty(*axes.shape[:2], nodes.shape[1])
     images, planes, grid, results = (value.contiguous().numpy() for value in (depth, axes, nodes, out))
     rules = lookups, F(LEAST_SLOPE), F(SETTLED_MM)
-    on_cores(lambda face: _face(images[face], planes[face], grid, *rules, results[face]), len(depth))
+    for face in range(len(depth)):
+        _face(images[face], planes[face], grid, *rules, results[face])
     return out
 
 

@@ -7,7 +7,7 @@ import torch
 from numba import njit
 from torch import Tensor
 
-from facetorch.features.cpu import Array, F, U, kernel, on_cores
+from facetorch.features.cpu import Array, F, U, kernel
 from facetorch.features.scale_space import BORDER, Octave, blur_matrices
 
 
@@ -23,11 +23,9 @@ def blur(images: Tensor, layout: tuple[Octave, ...]) -> Tensor:
         for octave in layout
     ]
 
-    def face(index: int) -> None:
+    for index in range(len(space)):
         for octave, (across, down) in zip(layout, bands, strict=True):
             _octave(pixels[index], *across, *down, _levels(out[index], octave))
-
-    on_cores(face, count)
     return space
 
 
@@ -99,15 +97,13 @@ def extrema(space: Tensor, layout: tuple[Octave, ...], mask: Tensor, least: floa
     keys = space.new_zeros(len(space), count, dtype=torch.int64)
     rows, masks, out = space.numpy(), mask.contiguous().numpy(), keys.numpy()
 
-    def face(index: int) -> None:
+    for index in range(len(space)):
         found = [
             _extrema(_levels(rows[index], octave), masks[index], octave.start, octave.step, BORDER, np.float32(least))
             for octave in layout
         ]
         best = np.sort(np.concatenate(found))[::-1][:count]
         out[index, : len(best)] = best
-
-    on_cores(face, len(space))
     return keys
 
 

@@ -53,8 +53,10 @@ class TwoDPCA(Channel):
 
     def compare(self, probes: Features, gallery: Features, /) -> Tensor:
         """Equation 9, in float64, because the faces differ little beside what they share."""
-        a, b = probes.values[:, 0].double(), gallery.values[:, 0].double()
-        distances = torch.cdist(a, b, compute_mode="use_mm_for_euclid_dist").float()
+        a, tiles = probes.values[:, 0].double(), gallery.values[:, 0].split(1024)
+        distances = torch.cat(
+            [torch.cdist(a, b.double(), compute_mode="use_mm_for_euclid_dist").float() for b in tiles], 1
+        )
         return distances.masked_fill_(~(probes.mask & gallery.mask.T), math.nan)
 
     def reconstruct(self, features: Features, fitted: Fitted, /) -> Tensor:

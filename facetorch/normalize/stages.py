@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 
-from facetorch.devices import batch_size, full_precision, in_batches, resolve_device, thread_pool
+from facetorch.devices import batch_size, even_size, full_precision, in_batches, resolve_device, thread_pool
 from facetorch.errors import FacetorchError
 from facetorch.face import Faces, Status
 from facetorch.normalize import otsu
@@ -56,7 +56,7 @@ def _batches(clouds: list[Cloud], device: torch.device, workers: int) -> Iterato
     start = 0
     while start < len(clouds):
         room = batch_size(device, BYTES_PER_POINT * len(clouds[start]) + BYTES_PER_SCAN)
-        size = math.ceil(len(clouds) / (workers * math.ceil(len(clouds) / (room * workers))))
+        size = even_size(len(clouds), room, workers)
         yield clouds[start : start + size]
         start += size
 
