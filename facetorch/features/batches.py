@@ -19,11 +19,10 @@ def by_parts(work: Callable[[slice], B], faces: Faces, bytes_each: int) -> B:
     if faces.device.type != "cpu" or cores == 1 or count == 1:
         return joined(in_batches(work, count, size), count)
     size = even_size(count, size, cores)
+    parts = [slice(start, min(start + size, count)) for start in range(0, count, size)]
     # Held here, because the threads would otherwise restore the precision under each other.
     with full_precision(), thread_pool(cores) as pool:
-        return joined(
-            pool.map(work, [slice(start, min(start + size, count)) for start in range(0, count, size)]), count
-        )
+        return joined(pool.map(work, parts), count)
 
 
 def joined(parts: Iterable[B], count: int) -> B:

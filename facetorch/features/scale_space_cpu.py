@@ -23,7 +23,7 @@ def blur(images: Tensor, layout: tuple[Octave, ...]) -> Tensor:
         for octave in layout
     ]
 
-    for index in range(len(space)):
+    for index in range(count):
         for octave, (across, down) in zip(layout, bands, strict=True):
             _octave(pixels[index], *across, *down, _levels(out[index], octave))
     return space
