@@ -1,6 +1,8 @@
 """The `facetorch` command. A subcommand's module loads only when it is named, so that help is instant."""
 
 import argparse
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -26,9 +28,17 @@ COMMANDS = {
     "remove": "delete people from a gallery, with all their data",
     "cache": "show or clear the stage cache",
 }
+BRIEF = ("identify", "verify", "people")  # their time is mostly start-up
+
+
+def _collect_less() -> None:
+    """Importing torch and numba makes many lasting objects, which the collector would search again and again."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    own_process = argv is None
     argv = list(sys.argv[1:] if argv is None else argv)
     listing = "\n".join(f"  {name:<11}{summary}" for name, summary in COMMANDS.items())
     parser = argparse.ArgumentParser(
@@ -43,6 +53,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     # OpenMP's threads spin by default, which is many times slower on cores that anything else is using.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    if own_process and name in BRIEF:
+        _collect_less()
     logging.basicConfig(format="facetorch: warning: %(message)s")
     command = import_module(f"facetorch.cli.{name}")
     parser = argparse.ArgumentParser(prog=f"facetorch {name}", description=COMMANDS[name])
