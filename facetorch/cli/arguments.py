@@ -6,13 +6,21 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from facetorch.errors import FacetorchError
+from facetorch.storage.files import absolute
 
 _OVERRIDE = re.compile(r"(\+{1,2}|~)?[A-Za-z_][\w.@]*(/[\w./@]+)?=.*|~[A-Za-z_][\w.]*", re.ASCII | re.DOTALL)
 
 
+def path_argument(word: str) -> Path:
+    """An argparse type. `Path` would take an empty word for the current folder."""
+    if not word:
+        raise argparse.ArgumentTypeError("it is empty; is a shell variable unset?")
+    return absolute(word)
+
+
 def add_config_dir(parser: argparse.ArgumentParser) -> None:
     text = "a folder with your own configs, such as method/mine.yaml, and the modules that they name"
-    parser.add_argument("--config-dir", type=Path, metavar="DIR", help=text)
+    parser.add_argument("--config-dir", type=path_argument, metavar="DIR", help=text)
 
 
 def split_words(words: Sequence[str]) -> tuple[list[Path], list[str]]:
@@ -24,7 +32,7 @@ def split_words(words: Sequence[str]) -> tuple[list[Path], list[str]]:
         if _OVERRIDE.fullmatch(word) and not _exists(word):
             overrides.append(word)
         else:
-            paths.append(Path(word).expanduser().absolute())
+            paths.append(absolute(word))
     return paths, overrides
 
 

@@ -2,8 +2,8 @@
 
 import argparse
 import json
-from pathlib import Path
 
+from facetorch.cli.arguments import path_argument
 from facetorch.report.differences import differences_table
 from facetorch.report.formats import as_latex, as_markdown, as_text
 
@@ -11,8 +11,10 @@ STYLES = {"text": as_text, "markdown": as_markdown, "latex": as_latex}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("a", metavar="RUN_A", type=Path, help="the folder of a run")
-    parser.add_argument("b", metavar="RUN_B", type=Path, help="a run on the same people and protocol, or the same run")
+    parser.add_argument("a", metavar="RUN_A", type=path_argument, help="the folder of a run")
+    parser.add_argument(
+        "b", metavar="RUN_B", type=path_argument, help="a run on the same people and protocol, or the same run"
+    )
     parser.add_argument("--channels", nargs=2, metavar=("A", "B"), help="by default, every channel that both have")
     parser.add_argument("--format", choices=STYLES, default="text", help="of the table")
     parser.add_argument("--json", action="store_true", help="print every rate as JSON instead")

@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from facetorch.cli.composer import LINK, Composer, settings_class
 from facetorch.cli.schema import NOT_IN_RESULTS, OFFERED, Config, Match
 from facetorch.errors import FacetorchError
+from facetorch.storage.files import absolute
 from facetorch.storage.keys import flatten, plain, within
 
 
@@ -62,7 +63,7 @@ def composer(config_dir: Path | None = None) -> Composer:
     """`config_dir` holds a user's groups, such as method/mine.yaml. Modules there or in the current folder import."""
     if config_dir is None:
         return Composer()
-    if not (config_dir := config_dir.expanduser().absolute()).is_dir():
+    if not (config_dir := absolute(config_dir)).is_dir():
         raise FacetorchError(f"--config-dir {config_dir}: no such folder")
     sys.path += [str(folder) for folder in (config_dir, Path.cwd()) if str(folder) not in sys.path]
     return Composer(config_dir)

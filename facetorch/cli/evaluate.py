@@ -1,9 +1,8 @@
 """`facetorch evaluate`."""
 
 import argparse
-from pathlib import Path
 
-from facetorch.cli.arguments import add_config_dir, split_words
+from facetorch.cli.arguments import add_config_dir, path_argument, split_words
 from facetorch.errors import FacetorchError
 
 EXAMPLES = """examples:
@@ -20,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     text = "a manifest, a folder or a database (by default, synthetic faces), and settings"
     parser.add_argument("words", nargs="*", metavar="DATA, key=value", help=text)
     text = "where results go (by default, under ./runs); repeat a command to resume it"
-    parser.add_argument("--out", type=Path, metavar="DIR", help=text)
+    parser.add_argument("--out", type=path_argument, metavar="DIR", help=text)
     parser.add_argument("-m", "--multirun", action="store_true", help="sweep: a job for each combination of a,b,c")
     parser.add_argument("--show", action="store_true", help="print every setting with its value, and stop")
     add_config_dir(parser)
@@ -36,8 +35,7 @@ def run(args: argparse.Namespace) -> int:
 
     if args.show:
         return campaign.show(overrides, args.config_dir)
-    out = args.out and args.out.expanduser().absolute()
-    if out and out.is_file():
-        raise FacetorchError(f"--out {out}: this is a file; give a folder")
+    if args.out and args.out.is_file():
+        raise FacetorchError(f"--out {args.out}: this is a file; give a folder")
     start = campaign.sweep if args.multirun else campaign.single
-    return start(Planner(next(iter(paths), None), args.config_dir), overrides, out)
+    return start(Planner(next(iter(paths), None), args.config_dir), overrides, args.out)

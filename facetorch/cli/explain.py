@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from facetorch.cli.arguments import add_config_dir, split_words
+from facetorch.cli.arguments import add_config_dir, path_argument, split_words
 from facetorch.errors import FacetorchError
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog, parser.formatter_class = EXAMPLES, argparse.RawDescriptionHelpFormatter
     parser.add_argument("words", nargs="+", metavar="SCAN, RUN, key=value", help="two scans, or the folder of a run")
     text = "where the pictures go (by default, RUN/explain or runs/explain); earlier explanations there are replaced"
-    parser.add_argument("--out", type=Path, metavar="DIR", help=text)
+    parser.add_argument("--out", type=path_argument, metavar="DIR", help=text)
     parser.add_argument("--count", type=int, metavar="N", help="how many of a run's errors (5)")
     parser.add_argument("--channel", help="whose errors (fused, if the run has it)")
     parser.add_argument("--format", choices=("png", "pdf"), default="png", help="pdf saves each picture as that too")
@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
     from facetorch.report.formats import printable
 
     out = args.out or (Path("runs") if len(paths) == 2 else paths[0]) / "explain"
-    album = Album(out.expanduser().absolute(), "explain", r"explanation_\d+\.(png|pdf)")
+    album = Album(out.absolute(), "explain", r"explanation_\d+\.(png|pdf)")
     album.check()
     if len(paths) == 2:
         groups = [[_two_scans(paths, overrides, args.config_dir)]]

@@ -2,16 +2,16 @@
 
 import argparse
 from dataclasses import replace
-from pathlib import Path
 
+from facetorch.cli.arguments import path_argument
 from facetorch.errors import FacetorchError
 from facetorch.report.formats import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", type=Path, help="the folder of a run")
+    parser.add_argument("run", metavar="RUN", type=path_argument, help="the folder of a run")
     parser.add_argument("--format", choices=("bob", "bee", "pyeer"), default="bob", help="by default, bob's CSV")
-    parser.add_argument("--out", metavar="DIR", type=Path, help="by default RUN/export/FORMAT")
+    parser.add_argument("--out", metavar="DIR", type=path_argument, help="by default RUN/export/FORMAT")
     parser.add_argument("--channel", help="by default, all of them")
     parser.add_argument("--strangers", action="store_true", help="keep the probes of people who are not in the gallery")
 

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from facetorch.cli.arguments import add_config_dir
+from facetorch.cli.arguments import add_config_dir, path_argument
 from facetorch.errors import FacetorchError
 
 if TYPE_CHECKING:
@@ -21,18 +21,12 @@ FAILED, REJECTED = 1, 3  # exit statuses; argparse has 2
 
 
 def add_gallery(parser: argparse.ArgumentParser, loads_method: bool = True) -> None:
-    parser.add_argument("gallery", type=_folder, metavar="GALLERY", help="the gallery's folder")
+    parser.add_argument("gallery", type=path_argument, metavar="GALLERY", help="the gallery's folder")
     parser.add_argument("--json", action="store_true", help="print the results as JSON")
     if loads_method:
         text = "let a gallery that was made with your own method import this module"
         parser.add_argument("--allow-import", action="append", default=[], metavar="MODULE", help=text)
         add_config_dir(parser)
-
-
-def _folder(word: str) -> Path:
-    if not word:
-        raise argparse.ArgumentTypeError("it is empty; is a shell variable unset?")
-    return Path(word).expanduser().absolute()
 
 
 def add_threshold(parser: argparse.ArgumentParser, rate: str, text: str) -> None:

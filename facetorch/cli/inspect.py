@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from facetorch.cli.arguments import add_config_dir, split_words
+from facetorch.cli.arguments import add_config_dir, path_argument, split_words
 from facetorch.errors import FacetorchError
 
 EXAMPLES = """examples:
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     text = "a manifest, a folder, a database or one scan (by default, synthetic faces), and settings"
     parser.add_argument("words", nargs="*", metavar="DATA, key=value", help=text)
     text = "where the pictures go (by default, under ./runs); those of an earlier inspection there are replaced"
-    parser.add_argument("--out", type=Path, metavar="DIR", help=text)
+    parser.add_argument("--out", type=path_argument, metavar="DIR", help=text)
     text = "also show the N worst scans as their files hold them (by default, the failed and doubtful ones)"
     parser.add_argument("--raw", type=int, metavar="N", help=text)
     text = "leave out the scans whose paths lack this text; repeat it for several"

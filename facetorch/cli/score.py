@@ -4,7 +4,7 @@ import argparse
 import re
 from pathlib import Path
 
-from facetorch.cli.arguments import add_config_dir, split_words
+from facetorch.cli.arguments import add_config_dir, path_argument, split_words
 from facetorch.errors import FacetorchError
 
 KEYS = ("dataset", "protocol", "reporting", "device")
@@ -25,8 +25,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     polarity.add_argument("--distance", action="store_const", const=True, help="lower scores are more alike")
     text = "higher scores are more alike"
     polarity.add_argument("--similarity", dest="distance", action="store_const", const=False, help=text)
-    parser.add_argument("--mask", type=Path, metavar="FILE", help="a BEE mask, or a matrix with 0 for pairs to ignore")
-    parser.add_argument("--out", type=Path, metavar="DIR", help="where results go (by default, under ./runs)")
+    parser.add_argument(
+        "--mask", type=path_argument, metavar="FILE", help="a BEE mask, or a matrix with 0 for pairs to ignore"
+    )
+    parser.add_argument("--out", type=path_argument, metavar="DIR", help="where results go (by default, under ./runs)")
     add_config_dir(parser)
 
 

@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
-from pathlib import Path
 
 from facetorch.datasets import Auto, Dataset
 from facetorch.datasets.names import natural
@@ -31,6 +30,7 @@ from facetorch.methods.channel import Channel
 from facetorch.methods.method import Method
 from facetorch.normalize import Normalize
 from facetorch.pipeline.work import Work
+from facetorch.storage.files import absolute
 
 log = logging.getLogger(__name__)
 
@@ -66,13 +66,13 @@ class Gallery:
         progress: bool = False,
         method_name: str = "",
     ) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = absolute(path)
         self._given = None if method is None else Method.of(method), normalize, reader
         self._allowed = [allow_imports] if isinstance(allow_imports, str) else list(allow_imports)
         self._method_name = method_name
         self._work = Work(resolve_device(device), progress=progress)
         self._history = History(Folder(self.path))
-        self._upkeeps: list[Upkeep] = []
+        self._last_upkeep: Upkeep | None = None
         self._ready: _Ready | None = None
         if (contents := self._history.latest()) is not None and any(self._given):
             self._setup(contents)
@@ -175,8 +175,10 @@ class Gallery:
     ) -> list[Identification]:
         if not 0 < rate < 1:
             raise FacetorchError(f"an error rate is a fraction between 0 and 1, such as 0.01 for 1%, not {rate}")
-        if top < 1 or not math.isfinite(threshold or 0):
-            raise FacetorchError(f"top={top} must be 1 or more, and threshold={threshold} a finite number")
+        if top < 1:
+            raise FacetorchError(f"top must be 1 or more, not {top}")
+        if not math.isfinite(threshold or 0):
+            raise FacetorchError(f"a threshold must be a finite number, not {threshold}")
         search, setup = self._history.read(lambda contents: self._search(contents, subject))
         items, results = probe_items(scans, setup.reader), {}
         for batch in normalized(items, setup.normalize, self._work):
@@ -213,12 +215,10 @@ class Gallery:
 
     def _upkeep(self, setup: Setup) -> Upkeep:
         """Kept, because hashing the code takes a while."""
-        if not self._upkeeps or (self._upkeeps[0].method, self._upkeeps[0].normalize) != (
-            setup.method,
-            setup.normalize,
-        ):
-            self._upkeeps = [Upkeep(setup.method, setup.normalize, self._work)]
-        return self._upkeeps[0]
+        upkeep = self._last_upkeep
+        if upkeep is None or (upkeep.method, upkeep.normalize) != (setup.method, setup.normalize):
+            upkeep = self._last_upkeep = Upkeep(setup.method, setup.normalize, self._work)
+        return upkeep
 
     def _check_known(self, subjects: Collection[str], scans: Sequence[Entry]) -> None:
         known = {scan.subject for scan in scans}

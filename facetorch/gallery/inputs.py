@@ -1,5 +1,6 @@
 """What callers hand to a gallery, as subjects and normalised faces."""
 
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,6 +16,9 @@ from facetorch.pipeline.faces import BATCH_SCANS, face_batches
 from facetorch.pipeline.work import Work
 from facetorch.report.formats import printable
 from facetorch.scan import Scan
+from facetorch.storage.files import absolute
+
+log = logging.getLogger(__name__)
 
 Probe = str | os.PathLike[str] | Record | Scan | Faces  # `Faces` are already normalised, with the gallery's settings
 Item = Record | Scan | Faces  # one scan
@@ -55,10 +59,7 @@ def _rows(faces: Faces) -> list[Probe]:
 
 
 def probe_items(data: Probe | Sequence[Probe], reader: FileReader) -> list[Item]:
-    return [
-        item if isinstance(item, Item) else Record(str(Path(item).expanduser().absolute()), "", reader)
-        for item in listed(data)
-    ]
+    return [item if isinstance(item, Item) else Record(str(absolute(item)), "", reader) for item in listed(data)]
 
 
 def labelled_items(
@@ -72,10 +73,12 @@ def labelled_items(
             items.append(item)
             guessed.append(False)
             continue
-        records = dataset.records(path := Path(item).expanduser().absolute())
+        records = dataset.records(path := absolute(item))
         by_file = _named_by_file(records, path)
         if isinstance(subject, str) and not by_file and (people := len({record.subject for record in records})) > 1:
             raise FacetorchError(f"{path}: holds {people} people, so one subject cannot name them; leave it out")
+        if by_file and subject is None and len(records) > 1:
+            log.warning("%s: each file is taken for a different person; if all show one, give --subject", path)
         items += records
         guessed += [by_file and subject is None] * len(records)
     if subject is None:

@@ -19,6 +19,7 @@ from facetorch.storage.keys import flatten, plain
 
 OWN_MODULES = r"facetorch\.(methods|features|normalize|io|datasets)(\.[a-z]\w*)*"
 ABOUT_FILES = ("units", "up", "front", "max_residual_mm")  # fields of `Normalize` that may differ from scan to scan
+ADVICE = "leave out the method's and the normalisation's settings to use the stored ones, or enrol into a new gallery"
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class Setup:
         """Those of `recipe`. What is given must agree with it, except in how files are read."""
         if method is None or plain(method) != recipe.method:  # a class that is defined in a function cannot be imported
             theirs = build(recipe.method, {*allowed, *(_modules_of(method) if method else ())})
+            if method and (old := type(theirs.shape).__name__) != (new := type(method.shape).__name__):
+                raise FacetorchError(f"it was made with another method ({old}, not {new}); {ADVICE}")
             _check_agree("method", theirs, method or theirs)
             method = method or theirs
         made_with = build(recipe.normalize, allowed)
@@ -112,7 +115,4 @@ def _check_agree(group: str, stored: Settings, given: Settings) -> None:
     ours, theirs = (flatten({group: plain(settings)}) for settings in (stored, given))
     free = [f"normalize.{name}" for name in ABOUT_FILES]
     if keys := [key for key in ours | theirs if ours.get(key) != theirs.get(key) and key not in free]:
-        raise FacetorchError(
-            f"it was made with {keys[0]}={ours.get(keys[0])}, not {theirs.get(keys[0])}; leave out the settings of "
-            "the method and the normalisation to use the stored ones, or enrol into a new gallery"
-        )
+        raise FacetorchError(f"it was made with {keys[0]}={ours.get(keys[0])}, not {theirs.get(keys[0])}; {ADVICE}")

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from os import PathLike
-from pathlib import Path
 
 from facetorch.datasets import Auto, Dataset, Record
 from facetorch.evaluation.protocols import Protocol, Roles
@@ -16,6 +15,7 @@ from facetorch.pipeline.experiment import Experiment
 from facetorch.pipeline.job import Job
 from facetorch.pipeline.work import Execution
 from facetorch.storage.cache import Cache
+from facetorch.storage.files import absolute
 from facetorch.storage.keys import flatten, plain
 
 MIAN = Method(shape=PatchChannel(), texture=SiftChannel(), fusions=("fused", "fused_paper"))
@@ -36,7 +36,6 @@ def evaluate(
 ) -> Run:
     """From scans to recognition rates, as `facetorch evaluate` does it. Each None is the command's default.
 
-    Unlike a method's YAML file, `method` does not choose the normalisation: the default is `hotelling`.
     `data` is records, or a path for `dataset` to list; without it, the built-in synthetic faces are used.
     `Cache(dir=None)` turns the cache off. With `out`, the run is saved there, and resumes from there if it was cut off.
     """
@@ -44,7 +43,7 @@ def evaluate(
     parts = method, normalize or method.default_normalize, protocol or Roles(), reporting or Reporting()
     settings = dict(zip(("method", "normalize", "protocol", "reporting"), plain(parts), strict=True))
     if data is None or isinstance(data, str | PathLike):
-        path, dataset = None if data is None else Path(data).expanduser().absolute(), dataset or Auto()
+        path, dataset = None if data is None else absolute(data), dataset or Auto()
         records, settings["dataset"] = dataset.records(path), plain(dataset)
     else:
         records, path = list(data), None
@@ -54,4 +53,4 @@ def evaluate(
     work = execution.start(progress=progress)
     if out is None:
         return experiment.run(work)
-    return Job.at(Path(out), experiment, execution).run(progress) or Run.load(Path(out), work.device)
+    return Job.at(absolute(out), experiment, execution).run(progress) or Run.load(absolute(out), work.device)

@@ -21,7 +21,7 @@ from pydantic import Field, field_validator
 from torch import Tensor
 
 from facetorch.settings import Settings
-from facetorch.storage.files import replacing
+from facetorch.storage.files import absolute, replacing
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class Cache(Settings):
     @field_validator("dir")
     @classmethod
     def _absolute_folder(cls, folder: Path | None) -> Path | None:
-        if folder is not None and (folder := folder.expanduser().absolute()).is_file():
+        if folder is not None and (folder := absolute(folder)).is_file():
             raise ValueError("this is a file, not a folder")
         return folder
 

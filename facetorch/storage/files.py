@@ -1,4 +1,4 @@
-"""Writing files so that a crash or a full disk leaves the old content or the new, never a part."""
+"""Paths as users type them, and writes that a crash or a full disk cannot leave half done."""
 
 import os
 import secrets
@@ -6,6 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+
+def absolute(path: str | os.PathLike[str]) -> Path:
+    """With `~` expanded. `Path.expanduser` would raise for a name that only starts with one, such as `~old.ply`."""
+    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
 
 
 @contextmanager

@@ -31,6 +31,20 @@ def test_from_files_to_the_table(cli, data, warm, tmp_path):
     assert [Path(row["path"]).parent for row in read_csv(folder / "scans.csv")] == [data] * 9
 
 
+@pytest.mark.parametrize("command", ["evaluate", "inspect"])
+def test_an_empty_out_is_not_the_current_folder(cli, data, capsys, command):
+    with pytest.raises(SystemExit):
+        cli(command, data, "--out", "")
+    assert "is a shell variable unset" in capsys.readouterr().err and not any(Path().iterdir())
+
+
+def test_out_may_be_under_home_in_python(data, warm, no_report, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    evaluate(data, Centred(), out="~/run")
+    assert (tmp_path / "home/run/metrics.json").is_file()
+
+
 def test_without_out_the_folder_follows_settings_data_and_code(cli, toy, data, warm, no_report, monkeypatch):
     def folders(*words):
         assert cli("evaluate", data, *toy, *words)[0] == 0

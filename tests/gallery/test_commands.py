@@ -104,10 +104,34 @@ def test_two_files_of_one_name_are_not_taken_for_one_person(run, gallery, scans,
     assert "say whose it is with --subject" in run("enroll", gallery, tmp_path / "bo", status=1)
 
 
+def test_a_folder_of_loose_files_says_that_each_is_a_person(run, gallery, scans, tmp_path, caplog):
+    (folder := tmp_path / "ada").mkdir()
+    for name in "4_0.npy", "4_1.npy":
+        shutil.copy(scans / name, folder)
+    run("enroll", gallery, folder, "--subject", "ada")
+    assert "a different person" not in caplog.text
+    run("enroll", gallery, folder, status=1)
+    assert "each file is taken for a different person" in caplog.text
+
+
+def test_a_name_may_start_with_a_tilde(run, made, scans, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(made, "~staff")
+    shutil.copy(scans / "1_1.npy", "~new scan.npy")
+    assert "is 001" in run("identify", "~staff", "~new scan.npy")
+    assert Gallery("~staff").identify("~new scan.npy")[0].subject == "001"
+
+
+@pytest.mark.parametrize(("option", "value"), [("top", "0"), ("threshold", "nan")])
+def test_a_bad_option_is_named_alone(run, made, scans, option, value):
+    text = run("identify", made, scans / "1_1.npy", f"--{option}", value, status=1)
+    assert f"{option} must be" in text and text.endswith(f", not {value}\n")
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["method=mian"], "made with method.shape._target_"),
+        (["method=mian"], "made with another method (LatticeChannel, not PatchChannel)"),
         (["method.shape.dimensions=5"], "made with method.shape.dimensions="),
         (["normalize=otsu"], "made with normalize.pose=template, not otsu"),
         (["normalize.mirror=false"], "made with normalize.mirror=True"),
