@@ -44,9 +44,12 @@ def is_scan(path: Path) -> bool:
             return max(shape) >= LEAST_ROWS and dtype.kind == "f"  # integers would be a mesh's triangles
         return kind is not None and (dtype.itemsize > 1 or named_depth)
     with opened(path) as image:
-        if image.mode.startswith(("I", "F")):
-            return True
-        return bool(re.search(r"range$", path.stem, re.I))  # Texas 3DFRD's range images have 8 bits
+        return image.mode.startswith(("I", "F")) or named_range(path)  # Texas 3DFRD's range images have 8 bits
+
+
+def named_range(path: Path) -> bool:
+    """As `a_range.png` and `aRange.png` are, and `orange.png` is not."""
+    return bool(re.search(r"(?:(?<![A-Za-z])(?i:range)|Range)$", path.stem))
 
 
 def companions(path: Path) -> Companions:

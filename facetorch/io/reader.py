@@ -76,7 +76,7 @@ def is_scan(path: str | os.PathLike[str]) -> bool:
         with _naming(file):
             return not hasattr(module, "is_scan") or module.is_scan(file)
     except ScanError:
-        return "depth" in file.stem.lower() or file.suffix.lower() == ".npy"
+        return "depth" in file.stem.lower() or depth.named_range(file) or file.suffix.lower() == ".npy"
 
 
 def _has_one_color(scan: Scan) -> bool:

@@ -155,3 +155,10 @@ def test_a_texture_added_later_is_found(tmp_path):
     assert read_scan(path).colors is None
     Image.fromarray(grid.colors).save(tmp_path / "A.Png")
     assert read_scan(path).colors is not None
+
+
+def test_a_damaged_range_image_is_a_scan_and_a_picture_of_an_orange_is_not(tmp_path):
+    (tmp_path / "a_Range.png").write_bytes(b"\x89PNG")
+    Image.new("RGB", (20, 20), "orange").save(tmp_path / "orange.png")
+    assert is_scan(tmp_path / "a_Range.png")
+    assert not is_scan(tmp_path / "orange.png")
