@@ -9,6 +9,7 @@ from facetorch.errors import FacetorchError
 from facetorch.io import FileReader
 from facetorch.io.companions import find
 from facetorch.settings import Settings
+from facetorch.storage.files import absolute
 
 
 class Dataset(Settings):
@@ -21,11 +22,11 @@ class Dataset(Settings):
         """The scans under `data` with their labels, in a defined order. No scan is parsed."""
         if data is None:
             raise FacetorchError(f"dataset={type(self).__name__.lower()} needs DATA, the folder that holds the scans")
-        data = Path(data).expanduser().absolute()
+        data = absolute(data)
         if not data.exists():
             raise FacetorchError(f"{data}: no such file or folder")
         records = self.scans(data)
-        table = Path(self.labels).expanduser().absolute() if self.labels else find(data, ["labels.csv"])
+        table = absolute(self.labels) if self.labels else find(data, ["labels.csv"])
         return relabelled(records, table) if table else records
 
     @abstractmethod

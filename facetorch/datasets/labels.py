@@ -5,7 +5,7 @@ import math
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -46,7 +46,7 @@ def relabelled(records: Sequence[Record], table: Path) -> list[Record]:
         name = row.cells["path"]
         found = index.find(name)
         if len({records[at].path for at in found}) > 1:
-            raise FacetorchError(f"{row.place}: {name!r} fits {len(found)} scans; give its folder too")
+            raise FacetorchError(f"{row.place}: {name!r} fits {len(found)} scans; give its folder and extension")
         if not found:
             unknown.append(row)
         for at in found:
@@ -57,11 +57,25 @@ def relabelled(records: Sequence[Record], table: Path) -> list[Record]:
                 result[at] = replace(result[at], subject=old)
     if not used:
         raise FacetorchError(f"{table}: no row names a scan, such as {Path(records[0].path).name}")
+    renamed = [at for at in used if result[at].subject != records[at].subject]
+    kept = {new.subject for old, new in zip(records, result, strict=True) if old.subject == new.subject}
+    check_spellings(((used[at], result[at].subject) for at in renamed), kept)
     if unknown:
         first = unknown[0]
         message = "%s: no scan is named %r; rows like this are ignored (%d in all)"
         logging.getLogger(__name__).warning(message, first.place, first.cells["path"], len(unknown))
     return result
+
+
+def check_spellings(typed: Iterable[tuple[Row, str]], known: Collection[str] = ()) -> None:
+    """Raise if a typed subject differs from an earlier or a `known` one only in letter case."""
+    spellings = {subject.casefold(): subject for subject in sorted(known)}
+    for row, subject in typed:
+        if subject not in known and (other := spellings.setdefault(subject.casefold(), subject)) != subject:
+            raise FacetorchError(
+                f"{row.place}: the subjects {subject!r} and {other!r} differ only in letter case; "
+                "spell one person one way, and two people differently"
+            )
 
 
 def located(cell: str, folder: Path, row: Row) -> str:

@@ -52,14 +52,17 @@ class ScanIndex:
     def __init__(self, records: Sequence[Record]) -> None:
         self._by_name: dict[tuple[str, ...], list[int]] = defaultdict(list)
         for index, record in enumerate(records):
-            parts = _parts(record.path)
-            for start in range(len(parts)):
-                self._by_name[parts[start:]].append(index)
+            for parts in {_parts(record.path), _parts(stem(record.path))}:
+                for start in range(len(parts)):
+                    self._by_name[parts[start:]].append(index)
 
     def find(self, name: str) -> list[int]:
-        """The records whose paths end in `name`: one, unless it is ambiguous or unknown."""
-        return self._by_name.get(_parts(name), [])
+        """The records whose paths end in `name`: one, unless it is ambiguous or unknown.
+
+        The name as written comes first: its extension may tell two scans apart, or be no extension (`ann.lee`).
+        """
+        return self._by_name.get(_parts(name)) or self._by_name.get(_parts(stem(name)), [])
 
 
 def _parts(path: str) -> tuple[str, ...]:
-    return tuple(part for part in re.split(r"[\\/]", stem(composed(path).casefold())) if part != ".")
+    return tuple(part for part in re.split(r"[\\/]", composed(path).casefold()) if part != ".")

@@ -10,6 +10,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from facetorch.errors import FacetorchError
+from facetorch.report.spreadsheet import unguarded
 
 MAX_TABLE_BYTES = 256 << 20
 _SEPARATORS = ",;\t|"
@@ -38,9 +39,9 @@ def read_table(path: Path, required: Collection[str]) -> list[Row]:
     try:
         for raw in reader:
             place, line = f"{path}, line {line}", start + reader.line_num + 1
-            cells = [cell.strip() for cell in raw]
+            cells = [unguarded(cell).strip() for cell in raw]
             comment = cells and cells[0].startswith("#") and not any(cells[1:])
-            if not any(cells) or comment or [*map(_column_name, cells[:named])] == names[:named]:
+            if not any(cells) or comment or [*map(column_name, cells[:named])] == names[:named]:
                 continue
             if any(cells[len(names) :]):
                 raise FacetorchError(f"{place}: more cells than columns; quote any cell that holds {separator!r}")
@@ -69,14 +70,17 @@ def _header(path: Path, lines: list[str], required: Collection[str]) -> tuple[in
     for number, line in enumerate(lines[:_MAX_TITLE_LINES], 1):
         for separator in _SEPARATORS:
             cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), [])
-            names = [_column_name(cell) for cell in cells]
+            names = [column_name(cell) for cell in cells]
             if set(required) <= set(names):
                 return number, separator, names
             nearest = max(nearest, names, key=lambda names: (len(set(required) & set(names)), len(names)))
     found = ", ".join(filter(None, nearest))
     hint = f"found {found[:120]!r}" if found else "the file is empty"
+    if found and len(nearest) == 1:
+        hint += " as one column: separate the columns with commas"
     raise FacetorchError(f"{path}: needs a header row with the columns {' and '.join(required)}; {hint}")
 
 
-def _column_name(cell: str) -> str:
+def column_name(cell: str) -> str:
+    """A header in lower case, with underscores for its spaces and hyphens."""
     return re.sub(r"[\s-]+", "_", cell.strip().lstrip("#\ufeff").strip().lower())

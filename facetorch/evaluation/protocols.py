@@ -43,9 +43,7 @@ class Protocol(Settings):
         if not gallery:
             raise FacetorchError("the gallery is empty; give some scans the role gallery, or choose another protocol")
         if not probes:
-            raise FacetorchError(
-                f"none of the {len(scans)} scans is a probe; a person needs a second scan, or one with the role probe"
-            )
+            raise FacetorchError(_why_no_probe([record.subject for record in scans.values()]))
         if mask is None:
             mask = torch.ones(len(probes), len(gallery), dtype=torch.bool, device="cpu")
         split = Split(probes, gallery, sorted(kept.keys() - scans), mask).without_copies(records, [None] * len(records))
@@ -149,6 +147,15 @@ class Gervei(Protocol):
 
 
 _HOW_TO_LABEL = "give an expression column in the manifest, or in labels.csv in the data's folder"
+
+
+def _why_no_probe(subjects: list[str]) -> str:
+    if len(subjects) == 1:
+        return "there is only one scan, and nothing to compare it with"
+    text = f"none of the {len(subjects)} scans is a probe; a person needs a second scan, or one with the role probe"
+    if len(set(subjects)) == len(subjects):  # as in a folder without subfolders
+        text += f". Each scan is of another person, such as {subjects[0]!r}: give a subfolder a person, or a manifest"
+    return text
 
 
 def _firsts(scans: Scans, order: Iterable[int]) -> set[int]:

@@ -24,6 +24,11 @@ def cell(value: Any) -> str:
     return text if _NUMBER.fullmatch(text) else re.sub(_START + _FORMULA, r"\1'", text)
 
 
+def unguarded(text: str) -> str:
+    """Without the apostrophes that `cell` adds."""
+    return re.sub(f"{_START}'{_FORMULA}", r"\1", text) if "'" in text else text
+
+
 def csv_line(values: Iterable[Any]) -> bytes:
     line = io.StringIO()
     csv.writer(line).writerow(map(cell, values))
@@ -43,7 +48,7 @@ def read_csv(path: Path) -> list[dict[str, str]]:
     """The rows that `write_csv` wrote, as text and without its apostrophes."""
     try:
         with path.open(newline="", encoding="utf-8-sig") as file:
-            lines = [[re.sub(f"{_START}'{_FORMULA}", r"\1", text) for text in line] for line in csv.reader(file)]
+            lines = [[*map(unguarded, line)] for line in csv.reader(file)]
         return [dict(zip(lines[0], line, strict=True)) for line in lines[1:] if line]
     except (csv.Error, ValueError) as error:
         raise FacetorchError(f"{path}: changed or damaged since it was written ({error})") from error

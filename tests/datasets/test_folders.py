@@ -4,6 +4,7 @@ import pytest
 
 from facetorch.datasets import Auto
 from facetorch.errors import FacetorchError
+from facetorch.evaluation.protocols import Roles
 
 
 def touch(folder, *names):
@@ -83,3 +84,32 @@ def test_doubtful_labels_are_refused(tmp_path, rows, message):
     (tmp_path / "mine.csv").write_text(f"path,expression\n{rows}")
     with pytest.raises(FacetorchError, match=message):
         Auto(labels=str(tmp_path / "mine.csv")).records(tmp_path)
+
+
+def test_labels_tell_apart_dotted_names_and_extensions(tmp_path):
+    touch(tmp_path, "1/ann.ply", "1/ann.lee.ply", "1/b.obj", "1/b.ply")
+    (tmp_path / "labels.csv").write_text("path,expression\nann.lee,smile\nB.OBJ,sad\nb.ply,neutral")
+    found = {Path(record.path).name: record.expression for record in Auto().records(tmp_path)}
+    assert found == {"ann.ply": "", "ann.lee.ply": "smile", "b.obj": "sad", "b.ply": "neutral"}
+
+
+@pytest.mark.parametrize("rows", ["1/a,Bo\n2/a,bo", "1/a,Bo\n2/a,ANN"])
+def test_labels_do_not_split_a_person_by_letter_case(tmp_path, rows):
+    touch(tmp_path, "1/a.ply", "2/a.ply", "ann/b.ply")
+    (tmp_path / "labels.csv").write_text(f"path,subject\n{rows}")
+    with pytest.raises(FacetorchError, match=r"line 3.*letter case"):
+        Auto().records(tmp_path)
+
+
+def test_a_flat_folder_is_told_why_it_has_no_probe(tmp_path):
+    touch(tmp_path, "ann_1.ply", "ann_2.ply")
+    with pytest.raises(FacetorchError, match="another person, such as 'ann_1': give a subfolder"):
+        Roles().split(Auto().records(tmp_path))
+    with pytest.raises(FacetorchError, match="only one scan"):
+        Roles().split(Auto().records(tmp_path / "ann_1.ply"))
+
+
+def test_a_name_that_starts_with_a_tilde_is_no_home_folder(tmp_path, monkeypatch):
+    touch(tmp_path, "~old scans/ann/1.ply")
+    monkeypatch.chdir(tmp_path)
+    assert listed(Path("~old scans")) == [("ann", "1.ply")]

@@ -58,6 +58,7 @@ def test_a_manifest_as_people_save_it(tmp_path, name):
     [
         ("", "empty"),
         (HEADER, "no rows"),
+        ("path subject\na.ply a", "separate the columns with commas"),
         ("file,subject\na.ply,a", "columns path and subject; found 'file, subject'"),
         ("path,subject,Path\na,b,c", "'path' appears twice"),
         ("Title\npath,subject\n\na.ply,", "line 4: the subject is empty"),
@@ -77,6 +78,12 @@ def test_a_manifest_as_people_save_it(tmp_path, name):
 def test_a_bad_manifest_names_the_cause(tmp_path, text, message):
     with pytest.raises(FacetorchError, match=rf"manifest\.csv.*{message}"):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize(("again", "warned"), [("a,gallery", True), ("b,probe", True), ("a,probe", False)])
+def test_a_file_listed_twice_is_named_unless_it_has_two_roles(tmp_path, caplog, again, warned):
+    assert len(read(tmp_path, f"path,subject,role\na.ply,a,gallery\n./a.ply,{again}")) == 2
+    assert ("line 3: './a.ply' is already listed, under the subject 'a'" in caplog.text) == warned
 
 
 def test_a_huge_table_is_refused(tmp_path, monkeypatch):

@@ -19,9 +19,7 @@ class Population(Scanner):
 
     people: int = Field(default=40, ge=1)
     scans_per_person: int = Field(default=3, ge=1)
-    total_scans: int | None = Field(
-        default=None, ge=1
-    )  # instead of `scans_per_person`: shared out as evenly as possible
+    total_scans: int | None = Field(default=None, ge=1)  # instead of `scans_per_person`, shared out evenly
     train_people: int = Field(default=0, ge=0)  # other people, with the role `train`
     expressions: tuple[str, ...] = tuple(name for name in EXPRESSIONS if name != "neutral")
 
