@@ -93,9 +93,8 @@ def _labelled(
             )
         matrix, counted = (values[split.probes][:, split.gallery] for values in (matrix, counted))
     split = replace(split, mask=split.mask & counted)
-    return Scores.of({CHANNEL: matrix}, records, split.without_copies(records, _file_digests(records))), split.hash(
-        records
-    )
+    scores = Scores.of({CHANNEL: matrix}, records, split.without_copies(records, _file_digests(records)))
+    return scores, split.hash(records)
 
 
 def _read_mask(path: Path, shape: torch.Size) -> Tensor:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from facetorch.datasets.table import column_name
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.scores import Scores
 
@@ -32,10 +33,10 @@ def breakdown_groups(scores: Scores, by: Sequence[str] | None, device: torch.dev
     columns = {"subject": scores.probe_subjects, **scores.probe_columns}
     if by is None:
         by = [name for name, labels in scores.probe_columns.items() if _worth_showing(name, labels)]
-    names = {name.lower(): name for name in columns} | {name: name for name in columns}
+    names = {column_name(name): name for name in columns} | {name: name for name in columns}
     groups = {}
     for wanted in by:
-        if (name := names.get(wanted, names.get(wanted.lower()))) is None:
+        if (name := names.get(wanted, names.get(column_name(wanted)))) is None:
             raise FacetorchError(f"no column {wanted!r} to break down by; the probes have {', '.join(columns)}")
         labels = [label or UNLABELLED for label in columns[name]]
         values = sorted(set(labels), key=_natural)

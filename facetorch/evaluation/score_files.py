@@ -18,6 +18,7 @@ from facetorch.errors import FacetorchError
 from facetorch.evaluation.archive import read_scores
 from facetorch.evaluation.bee import read_bee
 from facetorch.evaluation.scores import Scores
+from facetorch.report.spreadsheet import unguarded
 
 CHANNEL = "score"
 MAX_PAIRS = 400_000_000  # in a matrix that is built from a list of pairs
@@ -48,6 +49,8 @@ def read_score_file(path: Path) -> ScoreFile:
             return _read_text(file)
     except FacetorchError:
         raise
+    except OSError as error:
+        raise FacetorchError(f"{path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise FacetorchError(f"{path}: neither UTF-8 text nor named .npy, .npz or .mtx") from error
     except (ValueError, EOFError, csv.Error) as error:
@@ -139,11 +142,11 @@ def _read_bob(lines: Iterator[tuple[int, list[str]]]) -> Scores:
     if repeated := len(listed) - int(mask.count_nonzero()):
         raise ValueError(f"{repeated} lines repeat a pair of probe_template_id and bio_ref_template_id")
     labels = {
-        name.removeprefix("probe_"): [cells[at].strip() for cells in firsts]
+        name.removeprefix("probe_"): [unguarded(cells[at].strip()) for cells in firsts]
         for at, name in enumerate(header)
         if name.startswith("probe_") and name not in BOB_COLUMNS
     }
     (probe_subjects, probe_paths), (gallery_subjects, gallery_paths) = (
-        zip(*side, strict=True) for side in (probes, gallery)
+        [tuple(map(unguarded, names)) for names in zip(*side, strict=True)] for side in (probes, gallery)
     )
     return Scores({CHANNEL: matrix}, mask, probe_subjects, gallery_subjects, probe_paths, gallery_paths, labels)

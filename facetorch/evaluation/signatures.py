@@ -14,6 +14,7 @@ from facetorch.errors import FacetorchError
 from facetorch.evaluation.bee import IGNORE, MATCH, read_bee
 from facetorch.evaluation.protocols import Choice, Protocol, Scans
 from facetorch.evaluation.split import numbered
+from facetorch.storage.files import absolute
 
 _FRGC_FOLDERS = ("BEE_DIST/FRGC2.0", "BEE_DIST/linux/FRGC/FRGC2.0")
 _FRGC_SET = "signature_sets/experiments/FRGC_Exp_2.0.3_{}.xml"
@@ -57,9 +58,7 @@ class SignatureSets(Protocol):
         return Choice([rows[at] for at in kept_rows], [columns[at] for at in kept_columns], mask)
 
     def _files(self, records: Sequence[Record]) -> tuple[Path, Path, Path | None]:
-        target, query, mask = (
-            Path(name).expanduser() if name else None for name in (self.target, self.query, self.mask_file)
-        )
+        target, query, mask = (absolute(name) if name else None for name in (self.target, self.query, self.mask_file))
         if self.roc and not (target and mask):
             folder = _frgc_folder(Path(records[0].path))
             mask = mask or folder / _FRGC_MASK.format(self.roc)

@@ -22,6 +22,7 @@ from facetorch.pipeline.experiment import Experiment, Stages
 from facetorch.pipeline.features import learns
 from facetorch.report.explanation import Explanation, require_faces, take_apart
 from facetorch.report.inputs import Data, records_of
+from facetorch.storage.files import absolute
 
 TOLERANCE = 2e-3  # near-ties flip a few of greedy's picks between back ends
 
@@ -43,7 +44,7 @@ def explain_errors(
 
     After `run`, give the arguments that `evaluate` had. A distance that differs from the run's score gets a note.
     """
-    run = run if isinstance(run, Run) else Run.load(Path(run).expanduser())
+    run = run if isinstance(run, Run) else Run.load(absolute(run))
     records, _ = records_of(data, dataset)
     method = Method.of(method)
     experiment = Experiment(records, method, normalize or method.default_normalize, protocol or Roles(), run.reporting)
@@ -81,7 +82,7 @@ class Replay:
     def find(self, name: str, side: str) -> int:
         """The place among the run's `probe` or `gallery` scans of a path, or of the end of one."""
         paths = self.scores.probe_paths if side == "probe" else self.scores.gallery_paths
-        wanted = Path(name).expanduser()
+        wanted = absolute(name)
         found = [at for at, path in enumerate(paths) if f"/{path}".endswith(f"/{name}")]
         found = found or [at for at, path in enumerate(paths) if Path(path).resolve() == wanted.resolve()]
         if len(found) != 1:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -23,7 +22,7 @@ from facetorch.normalize import normalize as normalized
 from facetorch.pipeline import MIAN
 from facetorch.pipeline.features import learns
 from facetorch.scan import Scan
-from facetorch.storage.files import replacing
+from facetorch.storage.files import absolute, replacing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -69,7 +68,7 @@ class Explanation:
         """Write `figure` as PNG, PDF or SVG, readable by its owner only."""
         from facetorch.report.explanation_figure import encode
 
-        path = Path(path).expanduser()
+        path = absolute(path)
         content = encode(self.figure(*others), path.suffix.lower().lstrip("."))
         with replacing(path, private=True) as file:
             file.write(content)
@@ -107,7 +106,7 @@ def _fit(channel: Channel, faces: Faces) -> Fitted:
 def _read(scan: Scan | Record | str | PathLike[str], role: str) -> tuple[str, Scan]:
     if isinstance(scan, Scan):
         return role, scan
-    return (scan.path, scan.read()) if isinstance(scan, Record) else (str(scan), read_scan(Path(scan).expanduser()))
+    return (scan.path, scan.read()) if isinstance(scan, Record) else (str(scan), read_scan(absolute(scan)))
 
 
 def require_faces(faces: Faces, names: Sequence[str], reasons: Sequence[Any]) -> None:

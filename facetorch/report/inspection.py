@@ -29,6 +29,7 @@ from facetorch.report.inputs import Data, records_of
 from facetorch.report.raw_views import chart, click_map, raw_views
 from facetorch.report.sheets import PER_SHEET, TILE_BYTES, Entry
 from facetorch.report.spreadsheet import csv_line, write_csv
+from facetorch.storage.files import absolute
 
 T = TypeVar("T")
 
@@ -106,10 +107,10 @@ def inspect(
 
 def open_album(out: str | PathLike[str], inputs: Sequence[Path | str | None]) -> Album:
     """An edited scans.csv makes a good manifest, so it may be among the `inputs`, which must not be replaced."""
-    album = Album(Path(out).expanduser().absolute(), "inspect", r"scans\.csv|(sheet|raw)_\d+\.png")
+    album = Album(absolute(out), "inspect", r"scans\.csv|(sheet|raw)_\d+\.png")
     album.check()
     table = album.folder / SCANS
-    if any(name and Path(name).expanduser().resolve() == table.resolve() for name in inputs):
+    if any(name and absolute(name).resolve() == table.resolve() for name in inputs):
         raise FacetorchError(f"{table} is an input, and would be replaced; rename it, or choose another --out")
     return album
 

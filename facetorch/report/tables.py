@@ -112,7 +112,12 @@ def remarks(metrics: Metrics) -> list[str]:
                 f"{channel} has no score for {unscored} of {entry['genuine_pairs']} genuine pairs: all misses."
             )
     if strangers := entry.get("strangers"):
-        lines.append(f"Probes with no mate in the gallery: {strangers}. They are the strangers of the open-set rates.")
+        lines.append(
+            f"Probes with no mate in the gallery: {strangers}. They are the strangers of the open-set rates. "
+            "A probe's own scan, or a copy of it, is no mate."
+        )
+    elif not entry["probes"]:
+        lines.append("There are no rates: no probe has a mate in the gallery, other than itself or a copy.")
     return lines
 
 

@@ -1,5 +1,6 @@
 import json
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from facetorch.evaluation.external import evaluate_file
 from facetorch.evaluation.run import Run
 from facetorch.evaluation.score_files import read_score_file
 from facetorch.evaluation.settings import Reporting
+from facetorch.report.tables import closing_table
 from tests.evaluation.cases import gaussian
 
 QUICK = Reporting(rounds=20)
@@ -140,3 +142,37 @@ def test_the_command_applies_a_protocol_and_keeps_other_results(manifest, capsys
     first, second = (json.loads((folder / "metrics.json").read_text()) for folder in (out, again))
     assert (second["scores"], second["protocol_hash"]) == (first["scores"], first["protocol_hash"])
     assert [entry["rank1"] for entry in second["breakdowns"]["subject"]["score"].values()] == [1, 0.5]
+
+
+def test_names_that_look_like_formulas_come_back_from_exports(tmp_path):
+    scores = gaussian(people=4)
+    sides = "probe_subjects", "gallery_subjects"
+    scores = replace(scores, **{side: [f"={name}" for name in getattr(scores, side)] for side in sides})
+    for form in "bob", "bee":
+        export(scores, tmp_path, form)
+    records = Auto().records(tmp_path / "scans.manifest.csv")
+    for run in evaluate_file(tmp_path / "shape.csv"), evaluate_file(tmp_path / "shape.mtx", records):
+        for side in sides:
+            assert list(getattr(run.scores, side)) == getattr(scores, side)
+
+
+def test_a_breakdown_is_named_as_its_header_is_typed(tmp_path):
+    (tmp_path / "m.csv").write_text("path,subject,Site Name\na1,a,x\na2,a,x\nb1,b,y\nb2,b,y\n")
+    np.save(tmp_path / "s.npy", WHOLE)
+    records, reporting = Auto().records(tmp_path / "m.csv"), Reporting(rounds=0, by=("Site Name",))
+    run = evaluate_file(tmp_path / "s.npy", records, distance=True, reporting=reporting)
+    assert list(run.metrics["breakdowns"]["site_name"]["score"]) == ["x", "y"]
+
+
+def test_a_run_of_nothing_but_copies_says_why_it_has_no_rates(tmp_path):
+    (tmp_path / "a").mkdir()
+    for name in "1.ply", "2.ply":
+        (tmp_path / "a" / name).write_text("the same")
+    np.save(tmp_path / "s.npy", WHOLE[:2, :2])
+    run = evaluate_file(tmp_path / "s.npy", Auto().records(tmp_path), distance=True, reporting=QUICK)
+    assert "no probe has a mate in the gallery, other than itself or a copy" in closing_table(run.metrics)
+
+
+def test_a_missing_score_file_is_named(tmp_path):
+    with pytest.raises(FacetorchError, match=r"gone\.npy: No such file"):
+        read_score_file(tmp_path / "gone.npy")
