@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal
 
+from facetorch.errors import FacetorchError
 from facetorch.methods.channel import Channel
 from facetorch.normalize.settings import Normalize
 from facetorch.settings import Settings
@@ -18,6 +19,10 @@ class Method(Settings):
     @classmethod
     def of(cls, method: "Method | Channel") -> "Method":
         """A channel by itself is a method with only `shape`."""
+        if not isinstance(method, Method | Channel):
+            raise FacetorchError(
+                f"method={method!r}: give a Method or a Channel, such as facetorch.methods.lattice.LATTICE"
+            )
         return method if isinstance(method, Method) else cls(shape=method)
 
     @property

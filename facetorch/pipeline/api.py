@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from os import PathLike
 
 from facetorch.datasets import Auto, Dataset, Record
+from facetorch.errors import FacetorchError
 from facetorch.evaluation.protocols import Protocol, Roles
 from facetorch.evaluation.run import Run
 from facetorch.evaluation.settings import Reporting
@@ -40,6 +41,10 @@ def evaluate(
     `Cache(dir=None)` turns the cache off. With `out`, the run is saved there, and resumes from there if it was cut off.
     """
     method = Method.of(method)
+    given = normalize, dataset, protocol, reporting, cache
+    for value, kind in zip(given, (Normalize, Dataset, Protocol, Reporting, Cache), strict=True):
+        if not isinstance(value, kind | None):
+            raise FacetorchError(f"{kind.__name__.lower()}={value!r}: give a {kind.__module__}.{kind.__name__}")
     parts = method, normalize or method.default_normalize, protocol or Roles(), reporting or Reporting()
     settings = dict(zip(("method", "normalize", "protocol", "reporting"), plain(parts), strict=True))
     if data is None or isinstance(data, str | PathLike):
@@ -47,6 +52,8 @@ def evaluate(
         records, settings["dataset"] = dataset.records(path), plain(dataset)
     else:
         records, path = list(data), None
+        if not records or not all(isinstance(record, Record) for record in records):
+            raise FacetorchError("data must be the path of a folder or a manifest, or one or more Records")
     experiment = Experiment(records, *parts, data=str(path or ""), settings=flatten(settings))
     experiment.check()
     execution = Execution(device=str(device), cache=cache or Cache())

@@ -217,3 +217,19 @@ def test_mistakes_are_named(people, warm):
         evaluate(people, Flat())
     with pytest.raises(FacetorchError, match="no column 'hat'"):
         evaluate(people, Heights(fault="raise"), reporting=Reporting(by=("hat",)))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"method": "lattice"}, "method='lattice': give a Method or a Channel"),
+        ({"normalize": "template"}, "normalize='template': give a .*Normalize"),
+        ({"protocol": "mian"}, "protocol='mian': give a .*Protocol"),
+        ({"cache": "folder"}, "cache='folder': give a .*Cache"),
+        ({"data": ["a.ply", "b.ply"]}, "one or more Records"),
+        ({"data": []}, "one or more Records"),
+    ],
+)
+def test_the_command_lines_words_are_refused_clearly(arguments, message):
+    with pytest.raises(FacetorchError, match=message):
+        evaluate(**arguments)
