@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from facetorch.cli.main import main
-from facetorch.datasets.synthetic.population import Population
+from facetorch.datasets import Auto
 from facetorch.normalize import normalize
 from tests import study
 
@@ -43,9 +43,9 @@ def folder(tmp_path, monkeypatch):
     """What the examples take for granted: `study/`, `face.ply`, and few built-in people."""
     study.write_study(tmp_path / "study")
     shutil.copy(tmp_path / "study/ann/2.ply", tmp_path / "face.ply")
-    everyone = Population.synthetic_records
+    everyone = Auto.synthetic_records  # not `Population`, whose faces calibrate a small gallery
     few = lambda self: everyone(self.model_copy(update={"people": min(self.people, MOST_PEOPLE)}))  # noqa: E731
-    monkeypatch.setattr(Population, "synthetic_records", few)
+    monkeypatch.setattr(Auto, "synthetic_records", few)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])
     yield tmp_path
