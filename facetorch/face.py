@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Self
+from typing import Literal, Self
 
 import torch
 from torch import Tensor
+
+Pose = Literal["hotelling", "template", "otsu"]  # the ways to normalise a face
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,8 +6,7 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from facetorch.face import Faces, Features
-from facetorch.normalize.settings import Pose
+from facetorch.face import Faces, Features, Pose
 from facetorch.settings import Settings
 
 Fitted = dict[str, Tensor]

@@ -8,11 +8,10 @@ from pydantic import Field
 from torch import Tensor
 
 from facetorch.errors import FacetorchError
-from facetorch.face import Faces, Features
+from facetorch.face import Faces, Features, Pose
 from facetorch.features import pca2d
 from facetorch.features.batches import by_parts
 from facetorch.methods.channel import Channel, Fitted, Training
-from facetorch.normalize.settings import Pose
 
 
 class TwoDPCA(Channel):

@@ -14,12 +14,11 @@ from torch import Tensor
 from torch.nn.functional import grid_sample
 
 from facetorch.errors import FacetorchError
-from facetorch.face import Faces, Features
+from facetorch.face import Faces, Features, Pose
 from facetorch.features.batches import by_parts
 from facetorch.features.points import on_face, to_pixels
 from facetorch.methods.channel import Channel, Fitted
 from facetorch.normalize.filters import blur, gradient
-from facetorch.normalize.settings import Pose
 
 NOSTRILS_Y_MM, EYES_Y_MM = -6.0, 30.0  # the region widens from the one to the other
 MARGIN_MM = 5.0  # by which the fixed surface is larger than the moving one

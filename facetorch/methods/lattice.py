@@ -13,14 +13,13 @@ from torch import Tensor
 from torch.nn.functional import normalize as unit
 
 from facetorch.devices import batch_size, full_precision, in_batches
-from facetorch.face import Faces, Features
+from facetorch.face import Faces, Features, Pose
 from facetorch.features.batches import by_parts
 from facetorch.features.lattice import BANDS, describe_band, lattice, seen_share
 from facetorch.features.points import Points
 from facetorch.features.whitening import point_covariances, principal_axes, whitening
 from facetorch.methods.channel import Channel, Fitted, Training
 from facetorch.methods.method import Method
-from facetorch.normalize.settings import Pose
 
 FIT_FACES, SHIFTED_FACES, TRAIN_FACES = 256, 48, 768  # more add time and no accuracy
 SHIFTS_MM = ((0.0, 0.0), (1.5, 0.0), (0.0, 1.5))  # the error of registration

@@ -4,9 +4,9 @@ from typing import Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
+from facetorch.face import Pose
 from facetorch.settings import Settings
 
-Pose = Literal["hotelling", "template", "otsu"]
 Axis = Literal["auto", "x", "-x", "y", "-y", "z", "-z"]
 
 

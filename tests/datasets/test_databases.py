@@ -131,9 +131,7 @@ def test_from_files_to_rates(tmp_path, miniature, layout, protocol, shape, pairs
     settings = [
         f"dataset={dataset}",
         f"protocol={protocol}",
-        "patches.count=100",
         "patches.samples=12",
-        "match.best=40",
     ]
     assert not main(["evaluate", str(miniature(layout)), "--out", str(tmp_path / "run"), *settings])
     scores, saved = (

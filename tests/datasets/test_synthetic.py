@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -119,3 +122,12 @@ def test_impossible_settings_are_refused():
         records(total_scans=2)
     with pytest.raises(FacetorchError, match="at most"):
         records(people=10**9)
+
+
+def test_scans_do_not_depend_on_the_number_of_threads():
+    code = "from facetorch.datasets import Auto; print([r.read().digest for r in Auto(people=2).records(None)])"
+    one, two = (
+        subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"OPENBLAS_NUM_THREADS": threads})
+        for threads in "12"
+    )
+    assert one == two

@@ -77,12 +77,13 @@ def test_describing_never_waits_for_the_device(channel):
     assert features.values.shape == channel.describe(FACES, fitted).values.shape
 
 
-def test_running_out_of_memory_shrinks_the_batch():
+def test_running_out_of_memory_shrinks_the_batch(monkeypatch):
     def work(rows):
         if rows.stop - rows.start > 2:
             raise torch.OutOfMemoryError
         return Features(FACES.depth[rows], FACES.mask[rows, 0])
 
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)  # one batch after another, as on a GPU
     assert torch.equal(batches.by_parts(work, FACES, 1).values, FACES.depth)
 
 

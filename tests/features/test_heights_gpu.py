@@ -17,6 +17,7 @@ import torch
 from facetorch.features import heights, heights_gpu, patches
 from tests.features.surfaces import people
 
+torch.set_num_threads(1)  # the interpreter is not safe in threads
 faces = people(2)
 faces.depth[1] *= 3
 for settings in patches.Patches(count=4), patches.Patches(count=3, samples=7, exact=False, sphere=False):

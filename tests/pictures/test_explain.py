@@ -101,7 +101,7 @@ def test_a_mislabelled_probe_is_the_worst_error_and_a_changed_scan_is_noticed(tm
     assert other.names[1] == str(data / "bob/1.ply")
     assert (list(own.distances), own.notes) == (["shape"], ())
 
-    study.write_cloud(data / "cat/1.ply", study.scans()[0].points)
+    study.write_cloud(data / "cat/1.ply", study.scans()[2].points)
     [[own, other]] = facetorch.explain_errors(run, data, count=1)
     assert "have changed" in own.notes[0]
     assert not other.notes

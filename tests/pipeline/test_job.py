@@ -34,6 +34,15 @@ def whole(people):
     return plan.experiment.run(plan.execution.start())
 
 
+@pytest.fixture
+def unscored(warm):
+    """A cache with the faces, and without a block of scores that could happen to be one of this run's."""
+    for entry in warm.entries():
+        if entry.stage == "scores":
+            entry.path.unlink()
+    return warm
+
+
 def files(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
@@ -57,14 +66,14 @@ def test_an_interrupted_run_without_a_cache_resumes_at_its_block(people, tmp_pat
 
 
 @pytest.mark.parametrize("count", [2, 5, 20])
-def test_shards_merge_to_the_same_scores_even_if_the_cache_is_cleared(people, warm, tmp_path, whole, count):
+def test_shards_merge_to_the_same_scores_even_if_the_cache_is_cleared(people, unscored, tmp_path, whole, count):
     plan = job(people, tmp_path / "out")
     plan.claim()
     before = Heights.comparisons[0]
     for index in reversed(range(count)):
         plan.run_shard(Shard(index, count))
     assert Heights.comparisons[0] - before == 12
-    for entry in warm.entries():
+    for entry in unscored.entries():
         if entry.stage != "faces":
             entry.path.unlink()
     run = plan.run()
@@ -72,7 +81,7 @@ def test_shards_merge_to_the_same_scores_even_if_the_cache_is_cleared(people, wa
     assert_same_scores(run, whole)
 
 
-def test_a_full_disk_at_any_write_loses_nothing(people, warm, tmp_path, whole, monkeypatch):
+def test_a_full_disk_at_any_write_loses_nothing(people, unscored, tmp_path, whole, monkeypatch):
     plan, replace = job(people, tmp_path / "out"), Path.replace
     written = set()
 

@@ -67,9 +67,14 @@ ANGLE = 1.25 * _ACROSS + 0.95 * _ACROSS**3  # of each column from straight ahead
 WIDEST_Z_MM = -125  # where each section is widest
 
 
+def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """`a @ b` without BLAS, whose rounding varies with its threads; a scan's exact points seed its random choices."""
+    return np.einsum("ij,jk->ik", a, np.ascontiguousarray(b))
+
+
 def sculpt(sections: Array, features: Array) -> Array:
     """The head's vertices, [3, ROWS, COLUMNS], from the chin up and from -x to +x, given the two tables' numbers."""
-    y, front, half_width, roundness = (_spline() @ sections).T[..., None]  # [ROWS, 1] each
+    y, front, half_width, roundness = product(_spline(), sections).T[..., None]  # [ROWS, 1] each
     x, facing = half_width * np.sin(ANGLE), np.cos(ANGLE)
     ahead = facing.clip(0)
     z = WIDEST_Z_MM + (front - WIDEST_Z_MM) * (ahead**roundness + (facing - ahead))
@@ -105,7 +110,7 @@ def _spline() -> Array:
     gap = np.abs(np.linspace(0, count - 1, ROWS)[:, None] - np.arange(-1, count + 1))
     weights = np.where(gap < 1, (1.5 * gap - 2.5) * gap**2 + 1, -0.5 * (gap - 1) * (gap - 2) ** 2 * (gap < 2))
     beyond = np.pad(np.eye(count), ((1, 1), (0, 0)), "reflect", reflect_type="odd")
-    return (weights @ beyond).astype(np.float32)
+    return product(weights, beyond).astype(np.float32)
 
 
 def table(rows: dict) -> Array:

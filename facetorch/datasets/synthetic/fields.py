@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from numpy.random import Generator
 
-from facetorch.datasets.synthetic.anatomy import ANGLE, Array, mean_head
+from facetorch.datasets.synthetic.anatomy import ANGLE, Array, mean_head, product
 
 _RADIUS_MM = 75  # turns a column's angle into a distance round the head
 
@@ -13,7 +13,7 @@ _RADIUS_MM = 75  # turns a column's angle into a distance round the head
 def field(random: Generator, size_mm: float, size_across_mm: float | None = None) -> Array:
     """Noise of unit variance over the head, [ROWS, COLUMNS], whose blobs are about `size_mm` across."""
     up, across = _blobs(size_mm, size_across_mm or size_mm)
-    return up @ random.standard_normal((up.shape[1], across.shape[1]), np.float32) @ across.T
+    return product(product(up, random.standard_normal((up.shape[1], across.shape[1]), np.float32)), across.T)
 
 
 def mirrored_field(random: Generator, size_mm: float, sign: int = 1) -> Array:
