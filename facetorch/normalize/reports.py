@@ -6,7 +6,9 @@ from facetorch.face import Faces, Status
 from facetorch.normalize.units import UNITS_MM
 from facetorch.normalize.views import AXES
 
-ADVICE = "set normalize.units, normalize.up and normalize.front, or give nose_x, nose_y and nose_z in the manifest"
+ADVICE = (
+    "set normalize.units, normalize.up and normalize.front, or set nose_x, nose_y and nose_z in the manifest to its tip"
+)
 REASONS = {
     Status.OK: "",
     Status.UNREAD: "the scan could not be read",

@@ -133,7 +133,7 @@ class Stages:
             cohorts = [scorer.matrix(self.cohort, self.cohort) for scorer in self.scorers.values()]
             channels["fused"] = fuse_fixed(raw, [impostor_statistics(cohort, impostors) for cohort in cohorts])
             if not impostors.any():
-                self.notes.append("The gallery has one person and so no impostor pairs: `fused` is `shape`.")
+                self.notes.append("The gallery has one person with a face, so no impostor pairs: `fused` is `shape`.")
         if "fused_paper" in self.fusions:
             channels["fused_paper"] = fuse_paper(raw, split.mask, people[split.gallery])
         return channels
