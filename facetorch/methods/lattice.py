@@ -21,8 +21,8 @@ from facetorch.features.whitening import point_covariances, principal_axes, whit
 from facetorch.methods.channel import Channel, Fitted, Training
 from facetorch.methods.method import Method
 
-FIT_FACES, SHIFTED_FACES, TRAIN_FACES = 256, 48, 768  # more add time and no accuracy
-SHIFTS_MM = ((0.0, 0.0), (1.5, 0.0), (0.0, 1.5))  # the error of registration
+FIT_FACES, SHIFTED_FACES, TRAIN_FACES = 256, 48, 768  # these bound the fit's time and memory
+SHIFTS_MM = ((1.5, 0.0), (0.0, 1.5))  # the error of registration
 SMALL_GALLERY = 32  # below this, synthetic faces help to say what is average
 PRIOR_WEIGHT = 0.8  # in faces
 LEVELS = 127  # features are stored as int8
@@ -66,8 +66,8 @@ class LatticeChannel(Channel):
             shifted = shifted if len(shifted) else synthetic
         mean = total / count
         axes = principal_axes(raw - mean, self.dimensions)
-        centred, *moved = (self._raw(shifted, band, shift) @ axes for shift in SHIFTS_MM)
-        nuisance = point_covariances(torch.cat([other - centred for other in moved]))
+        unmoved = raw[: len(shifted)] @ axes
+        nuisance = point_covariances(torch.cat([self._raw(shifted, band, by) @ axes - unmoved for by in SHIFTS_MM]))
         alike = (people[1:] == people[:-1]).nonzero()[:, 0]  # neighbours in `train` that are one person
         if len(alike):
             reduced = (self._raw(train, band) - mean) @ axes
