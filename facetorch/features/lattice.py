@@ -10,7 +10,7 @@ from torch import Tensor
 
 from facetorch.face import Faces
 from facetorch.features.patches import Patches, patches_at
-from facetorch.features.points import to_pixels
+from facetorch.features.points import at_points
 from facetorch.features.sift import descriptors_at
 
 CENTRE_Y_MM, HALF_WIDTH_MM, HALF_HEIGHT_MM = 10.0, 76.0, 90.0  # an ellipse from the chin to the hairline
@@ -64,10 +64,7 @@ def describe_band(faces: Faces, band: Band, xy_mm: Tensor, pixel_mm: float) -> T
 
 def seen_share(faces: Faces, xy_mm: Tensor, pixel_mm: float) -> Tensor:
     """How much of the surface around each point the scanner saw, [B, K] in 0..1."""
-    height, width = faces.depth.shape[1:]
-    column, row = to_pixels(faces, xy_mm[None]).round().long().unbind(-1)
-    inside = (column >= 0) & (column < width) & (row >= 0) & (row < height)
-    return gaussian(faces.measured.float(), 3 / pixel_mm).flatten(1).gather(1, (row * width + column) * inside) * inside
+    return at_points(faces, gaussian(faces.measured.float(), 3 / pixel_mm), xy_mm[None])
 
 
 def gaussian(images: Tensor, sigma_px: float) -> Tensor:

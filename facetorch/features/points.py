@@ -35,10 +35,15 @@ def to_mm(faces: Faces, pixels: Tensor) -> Tensor:
 
 def on_face(faces: Faces, xy_mm: Tensor) -> Tensor:
     """Whether the pixel nearest to each point is in `faces.mask`, [B, K]."""
+    return at_points(faces, faces.mask, xy_mm)
+
+
+def at_points(faces: Faces, images: Tensor, xy_mm: Tensor) -> Tensor:
+    """The pixel of `images` [B, H, W] nearest to each point, [B, K]; 0 or False outside them."""
     height, width = faces.depth.shape[1:]
     column, row = to_pixels(faces, xy_mm).round().long().unbind(-1)
     inside = (column >= 0) & (column < width) & (row >= 0) & (row < height)
-    return faces.mask.flatten(1).gather(1, (row * width + column) * inside) & inside
+    return images.flatten(1).gather(1, (row * width + column) * inside) * inside
 
 
 def random_points(faces: Faces, count: int, seed: int, clearance_mm: float = 0) -> Points:

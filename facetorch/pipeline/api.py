@@ -1,9 +1,9 @@
 """`evaluate`, for Python."""
 
-from collections.abc import Sequence
 from os import PathLike
 
 from facetorch.datasets import Auto, Dataset, Record
+from facetorch.datasets.inputs import Data, records_of
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.protocols import Protocol, Roles
 from facetorch.evaluation.run import Run
@@ -23,7 +23,7 @@ MIAN = Method(shape=PatchChannel(), texture=SiftChannel(), fusions=("fused", "fu
 
 
 def evaluate(
-    data: Sequence[Record] | str | PathLike[str] | None = None,
+    data: Data = None,
     method: Method | Channel = MIAN,
     *,
     normalize: Normalize | None = None,
@@ -47,13 +47,11 @@ def evaluate(
             raise FacetorchError(f"{kind.__name__.lower()}={value!r}: give a {kind.__module__}.{kind.__name__}")
     parts = method, normalize or method.default_normalize, protocol or Roles(), reporting or Reporting()
     settings = dict(zip(("method", "normalize", "protocol", "reporting"), plain(parts), strict=True))
-    if data is None or isinstance(data, str | PathLike):
-        path, dataset = None if data is None else absolute(data), dataset or Auto()
-        records, settings["dataset"] = dataset.records(path), plain(dataset)
-    else:
-        records, path = list(data), None
-        if not records or not all(isinstance(record, Record) for record in records):
-            raise FacetorchError("data must be the path of a folder or a manifest, or one or more Records")
+    records, path = records_of(data, dataset)
+    if data is None or path is not None:
+        settings["dataset"] = plain(dataset or Auto())
+    elif not records or not all(isinstance(record, Record) for record in records):
+        raise FacetorchError("data must be the path of a folder or a manifest, or one or more Records")
     experiment = Experiment(records, *parts, data=str(path or ""), settings=flatten(settings))
     experiment.check()
     execution = Execution(device=str(device), cache=cache or Cache())

@@ -8,6 +8,7 @@ import torch
 
 from facetorch.devices import in_batches
 from facetorch.errors import FacetorchError
+from facetorch.evaluation.split import numbered
 from facetorch.face import Features
 from facetorch.features.batches import joined
 from facetorch.methods.channel import Channel, Fitted, Training
@@ -35,8 +36,7 @@ def fit(
     if not learns(channel):
         return {}
     gallery, train = usable(loaded, gallery), usable(loaded, train)
-    numbers: dict[str, int] = {}
-    people = [numbers.setdefault(subjects[i], len(numbers)) for i in train]
+    people = numbered([subjects[i] for i in train]).tolist()
 
     def compute() -> Fitted:
         with work.timing("fit"):

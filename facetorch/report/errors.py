@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from facetorch.datasets import Dataset
+from facetorch.datasets.inputs import Data, records_of
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.mistakes import Mistake, worst_errors
 from facetorch.evaluation.pairs import Comparisons, Pairs
@@ -21,7 +22,6 @@ from facetorch.pipeline import MIAN, Cache, Execution, Work, load_faces
 from facetorch.pipeline.experiment import Experiment, Stages
 from facetorch.pipeline.features import learns
 from facetorch.report.explanation import Explanation, require_faces, take_apart
-from facetorch.report.inputs import Data, records_of
 from facetorch.storage.files import absolute
 
 TOLERANCE = 2e-3  # near-ties flip a few of greedy's picks between back ends

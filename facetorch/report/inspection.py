@@ -16,6 +16,7 @@ from typing import IO, Any, TypeVar
 import torch
 
 from facetorch.datasets import Auto, Dataset, Record
+from facetorch.datasets.inputs import Data, records_of
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import SCAN_COLUMNS
 from facetorch.face import Status
@@ -25,7 +26,6 @@ from facetorch.pipeline import Cache, Execution, Work, face_batches
 from facetorch.report import sheets
 from facetorch.report.album import INDEX, Album
 from facetorch.report.drawing import AMBER, INK, RED, png
-from facetorch.report.inputs import Data, records_of
 from facetorch.report.raw_views import chart, click_map, raw_views
 from facetorch.report.sheets import PER_SHEET, TILE_BYTES, Entry
 from facetorch.report.spreadsheet import csv_line, write_csv

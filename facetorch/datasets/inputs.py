@@ -1,4 +1,4 @@
-"""The `data` argument of the functions that draw pictures."""
+"""The `data` argument of `evaluate`, `inspect` and `explain_errors`."""
 
 from collections.abc import Sequence
 from os import PathLike
