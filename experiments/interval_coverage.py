@@ -12,10 +12,10 @@ import torch
 from scipy.optimize import brentq
 from scipy.special import ndtr, ndtri
 
-from facetorch.evaluation.intervals import Estimate, difference_interval, interval
-from facetorch.evaluation.metrics import measure
-from facetorch.evaluation.scores import Scores
-from facetorch.evaluation.settings import Reporting
+from facetorch.metrics.intervals import Estimate, difference_interval, interval
+from facetorch.metrics.rates import measure
+from facetorch.metrics.scores import Scores
+from facetorch.metrics.settings import Reporting
 from facetorch.report.formats import Cell, Table, as_markdown
 from facetorch.report.tables import label, percent
 

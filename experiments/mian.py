@@ -11,7 +11,7 @@ from functools import partial
 
 from experiments.study import Study, command
 from facetorch.errors import FacetorchError
-from facetorch.evaluation.metrics import ROW_NORMALIZED
+from facetorch.metrics.rates import ROW_NORMALIZED
 from facetorch.report import tables
 from facetorch.report.figures import pictures
 from facetorch.report.formats import Cell, Table

@@ -10,13 +10,13 @@ from PIL import Image
 
 from facetorch.datasets import Auto, Record
 from facetorch.normalize import prepare
-from facetorch.report import panels
-from facetorch.report.drawing import FAINT, INK
-from facetorch.report.explanation import Explanation, Matches, explain
-from facetorch.report.explanation_figure import canvas, styled
-from facetorch.report.panels import Portrait, label
-from facetorch.report.raw_views import raw_views
-from facetorch.report.shading import shape_images, texture_images
+from facetorch.pictures import panels
+from facetorch.pictures.drawing import FAINT, INK
+from facetorch.pictures.explanation import Explanation, Matches, explain
+from facetorch.pictures.explanation_figure import canvas, styled
+from facetorch.pictures.panels import Portrait, label
+from facetorch.pictures.raw_views import raw_views
+from facetorch.pictures.shading import shape_images, texture_images
 
 WIDTH, HEIGHT, DPI = 7.3, 3.92, 135
 RAW_X, SHAPE_X, PATCHES_X, TEXTURE_X = 0.85, 2.15, 4.45, 6.7

@@ -14,9 +14,9 @@ _HOMES = {
     "Method": "facetorch.methods.method",
     "Scan": "facetorch.scan",
     "evaluate": "facetorch.pipeline",
-    "explain": "facetorch.report.explanation",
-    "explain_errors": "facetorch.report.errors",
-    "inspect": "facetorch.report.inspection",
+    "explain": "facetorch.pictures.explanation",
+    "explain_errors": "facetorch.pictures.run_errors",
+    "inspect": "facetorch.pictures.inspection",
     "match": "facetorch.matching",
     "read_scan": "facetorch.io",
 }

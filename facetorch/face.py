@@ -1,6 +1,6 @@
 """The batched values that travel between stages: normalised faces and their features."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Literal, Self
@@ -89,3 +89,9 @@ class Features(Batch):
 
     values: Tensor  # [B, K, D]
     mask: Tensor  # [B, K] bool
+
+
+def numbered(keys: Sequence[Hashable]) -> Tensor:
+    """An integer for each key, equal where the keys are."""
+    numbers: dict[Hashable, int] = {}
+    return torch.tensor([numbers.setdefault(key, len(numbers)) for key in keys], dtype=torch.int64, device="cpu")

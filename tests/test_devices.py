@@ -15,7 +15,7 @@ import torch
 from experiments.benchmarks.methods import METHODS, load_method
 from facetorch.datasets import Auto
 from facetorch.evaluation.protocols import AllAgainstAll, Roles
-from facetorch.evaluation.settings import Reporting
+from facetorch.metrics.settings import Reporting
 from facetorch.pipeline import Cache, evaluate
 from tests.pretend_gpu import pretend_gpu
 

@@ -18,8 +18,8 @@ from PIL import Image
 from facetorch.datasets import Auto, Record
 from facetorch.face import Faces
 from facetorch.normalize import Normalize, normalize
-from facetorch.report.spreadsheet import write_csv
 from facetorch.scan import Scan
+from facetorch.storage.spreadsheet import write_csv
 
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
 

@@ -12,10 +12,10 @@ import numpy as np
 import torch
 
 from experiments.benchmarks.harness import Row, main, timed
-from facetorch.evaluation import metrics
 from facetorch.evaluation.run import Run
-from facetorch.evaluation.scores import Scores
-from facetorch.evaluation.settings import Reporting
+from facetorch.metrics import rates as metrics
+from facetorch.metrics.scores import Scores
+from facetorch.metrics.settings import Reporting
 
 CPU = torch.device("cpu")
 

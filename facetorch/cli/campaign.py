@@ -18,10 +18,10 @@ from facetorch.evaluation.run import read_metrics
 from facetorch.pipeline.blocks import Shard
 from facetorch.pipeline.experiment import device_name
 from facetorch.pipeline.job import file_name
-from facetorch.report import jobs
-from facetorch.report.sweep import check_free, measures, text
 from facetorch.report.tables import Metrics, closing_table
+from facetorch.storage import jobs
 from facetorch.storage.keys import key, within
+from facetorch.sweeps.summary import check_free, measures, text
 
 RUNS = Path("runs")
 LOGS = ".submitit"

@@ -10,7 +10,7 @@ from facetorch.cli.arguments import add_config_dir, path_argument, split_words
 from facetorch.errors import FacetorchError
 
 if TYPE_CHECKING:
-    from facetorch.report.explanation import Explanation
+    from facetorch.pictures.explanation import Explanation
 
 EXAMPLES = """examples:
   facetorch explain a.ply b.ply patches.radius_mm=20   two scans
@@ -42,8 +42,8 @@ def run(args: argparse.Namespace) -> int:
     if len(paths) > 1 and (args.count is not None or args.channel):
         raise FacetorchError("--count and --channel choose among a run's errors; they do not go with two scans")
 
-    from facetorch.report.album import INDEX, Album
-    from facetorch.report.explanation_figure import draw, encode, headline
+    from facetorch.pictures.album import INDEX, Album
+    from facetorch.pictures.explanation_figure import draw, encode, headline
     from facetorch.report.formats import printable
 
     out = args.out or (Path("runs") if len(paths) == 2 else paths[0]) / "explain"
@@ -81,7 +81,7 @@ def run(args: argparse.Namespace) -> int:
 def _two_scans(paths: Sequence[Path], overrides: Sequence[str], config_dir: Path | None) -> "Explanation":
     from facetorch.cli.config import load_config
     from facetorch.datasets import Record
-    from facetorch.report.explanation import explain
+    from facetorch.pictures.explanation import explain
 
     config = load_config(overrides, config_dir)
     probe, gallery = (Record(str(path), "", config.dataset.reader) for path in paths)

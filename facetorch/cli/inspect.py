@@ -33,8 +33,8 @@ def run(args: argparse.Namespace) -> int:
         raise FacetorchError(f"{paths[1]}: give one DATA, and write settings as key=value with no spaces")
 
     from facetorch.cli.planner import Planner
+    from facetorch.pictures.inspection import inspect, open_album
     from facetorch.pipeline.job import file_name
-    from facetorch.report.inspection import inspect, open_album
 
     planner = Planner(next(iter(paths), None), args.config_dir)
     config = planner.config(overrides, local=True)

@@ -10,7 +10,7 @@ from facetorch.cli.config import build, composer, load_config
 from facetorch.cli.schema import Config
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import Run
-from facetorch.report.errors import Replay
+from facetorch.pictures.run_errors import Replay
 from facetorch.storage.keys import within
 
 GROUPS = ("dataset", "protocol", "normalize", "method")

@@ -8,12 +8,12 @@ from pydantic import Field, PrivateAttr, model_validator
 
 from facetorch.datasets import Dataset, Record
 from facetorch.evaluation.protocols import Protocol
-from facetorch.evaluation.settings import Reporting
 from facetorch.features.patches import Patches
 from facetorch.features.sift import Sift
 from facetorch.methods.channel import Channel
 from facetorch.methods.method import Method
 from facetorch.methods.mian import PatchChannel
+from facetorch.metrics.settings import Reporting
 from facetorch.normalize import Normalize
 from facetorch.pipeline.experiment import Experiment
 from facetorch.pipeline.work import STAGES, Execution

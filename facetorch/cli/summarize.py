@@ -19,7 +19,7 @@ def run(args: argparse.Namespace) -> int:
 def summarize(folder: Path, metric: str | None = None) -> int:
     """Write and print the summary. The result is 1 if a job failed."""
     from facetorch.report.formats import as_text
-    from facetorch.report.sweep import Sweep
+    from facetorch.sweeps.summary import Sweep
 
     sweep = Sweep.read(folder)
     written = sweep.save(metric)

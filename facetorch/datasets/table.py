@@ -10,7 +10,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from facetorch.errors import FacetorchError
-from facetorch.report.spreadsheet import unguarded
+from facetorch.storage.spreadsheet import unguarded
 
 MAX_TABLE_BYTES = 256 << 20
 _SEPARATORS = ",;\t|"

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from facetorch.errors import FacetorchError
-from facetorch.evaluation.scores import Scores
+from facetorch.metrics.scores import Scores
 from facetorch.storage.files import replacing
 
 LABELS = ("probe_subjects", "gallery_subjects", "probe_paths", "gallery_paths")

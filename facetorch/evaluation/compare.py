@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 from facetorch.errors import FacetorchError
-from facetorch.evaluation.intervals import difference_interval
-from facetorch.evaluation.metrics import ROW_NORMALIZED, Result, measure
 from facetorch.evaluation.run import Run, strict_json
-from facetorch.evaluation.scores import Scores
-from facetorch.evaluation.settings import Reporting
+from facetorch.metrics.intervals import difference_interval
+from facetorch.metrics.rates import ROW_NORMALIZED, Result, measure
+from facetorch.metrics.scores import Scores
+from facetorch.metrics.settings import Reporting
 
 
 def compare(

@@ -9,11 +9,11 @@ import numpy as np
 from torch import Tensor
 
 from facetorch.evaluation.bee import bee_mask, write_bee
-from facetorch.evaluation.pairs import Pairs
-from facetorch.evaluation.scores import Scores
+from facetorch.metrics.pairs import Pairs
+from facetorch.metrics.scores import Scores
 from facetorch.report.formats import printable
-from facetorch.report.spreadsheet import csv_line, write_csv
 from facetorch.storage.files import replacing
+from facetorch.storage.spreadsheet import csv_line, write_csv
 
 SIGNATURE_NAMESPACE = "http://www.bee-biometrics.org/schemas/sigset/0.1"
 

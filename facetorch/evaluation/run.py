@@ -11,11 +11,11 @@ import torch
 
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.archive import RESERVED, read_scores, write_scores
-from facetorch.evaluation.metrics import ROW_NORMALIZED, Result, Results, measure
-from facetorch.evaluation.scores import Scores
-from facetorch.evaluation.settings import Reporting
-from facetorch.report.spreadsheet import read_csv, write_csv
+from facetorch.metrics.rates import ROW_NORMALIZED, Result, Results, measure
+from facetorch.metrics.scores import Scores
+from facetorch.metrics.settings import Reporting
 from facetorch.storage.files import replacing
+from facetorch.storage.spreadsheet import read_csv, write_csv
 
 FORMAT = 1  # of a run's folder
 SCAN_COLUMNS = ("path", "status", "reason", "nose_x", "nose_y", "nose_z")

@@ -17,8 +17,8 @@ from torch import Tensor
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.archive import read_scores
 from facetorch.evaluation.bee import read_bee
-from facetorch.evaluation.scores import Scores
-from facetorch.report.spreadsheet import unguarded
+from facetorch.metrics.scores import Scores
+from facetorch.storage.spreadsheet import unguarded
 
 CHANNEL = "score"
 MAX_PAIRS = 400_000_000  # in a matrix that is built from a list of pairs

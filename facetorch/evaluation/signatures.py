@@ -13,7 +13,7 @@ from facetorch.datasets.record import Record
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.bee import IGNORE, MATCH, read_bee
 from facetorch.evaluation.protocols import Choice, Protocol, Scans
-from facetorch.evaluation.split import numbered
+from facetorch.face import numbered
 from facetorch.storage.files import absolute
 
 _FRGC_FOLDERS = ("BEE_DIST/FRGC2.0", "BEE_DIST/linux/FRGC/FRGC2.0")

@@ -2,16 +2,16 @@
 
 import hashlib
 import json
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import PurePath
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from facetorch.datasets.record import Record
+from facetorch.face import numbered
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,9 +46,3 @@ class Split:
             labels.append(sorted(names))
         mask = self.mask.numpy().take(orders[0], 0).take(orders[1], 1)
         return hashlib.sha256(json.dumps(labels).encode() + np.packbits(mask).tobytes()).hexdigest()[:16]
-
-
-def numbered(keys: Sequence[Hashable]) -> Tensor:
-    """An integer for each key, equal where the keys are."""
-    numbers: dict[Hashable, int] = {}
-    return torch.tensor([numbers.setdefault(key, len(numbers)) for key in keys], device="cpu")

@@ -9,8 +9,7 @@ from functools import lru_cache
 import torch
 
 from facetorch.datasets.synthetic.population import Population
-from facetorch.evaluation.split import numbered
-from facetorch.face import Faces
+from facetorch.face import Faces, numbered
 from facetorch.gallery.calibration import Calibration
 from facetorch.gallery.model import Model
 from facetorch.gallery.recipe import ABOUT_FILES

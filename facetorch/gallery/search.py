@@ -6,8 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from facetorch.evaluation.split import numbered
-from facetorch.face import Faces, Features
+from facetorch.face import Faces, Features, numbered
 from facetorch.gallery.contents import Contents
 from facetorch.gallery.model import Model
 from facetorch.gallery.results import Candidate, Identification

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from facetorch.evaluation.split import numbered
+from facetorch.face import numbered
 from facetorch.gallery.cohorts import MIN_PEOPLE, Census, varied
 from facetorch.gallery.contents import Contents
 from facetorch.gallery.model import Model

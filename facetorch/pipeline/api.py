@@ -7,10 +7,10 @@ from facetorch.datasets.inputs import Data, records_of
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.protocols import Protocol, Roles
 from facetorch.evaluation.run import Run
-from facetorch.evaluation.settings import Reporting
 from facetorch.methods.channel import Channel
 from facetorch.methods.method import Method
 from facetorch.methods.mian import PatchChannel, SiftChannel
+from facetorch.metrics.settings import Reporting
 from facetorch.normalize import Normalize
 from facetorch.pipeline.experiment import Experiment
 from facetorch.pipeline.job import Job

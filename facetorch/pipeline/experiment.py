@@ -15,16 +15,16 @@ from facetorch import __version__
 from facetorch.datasets import synthetic
 from facetorch.datasets.record import Record
 from facetorch.errors import FacetorchError
-from facetorch.evaluation.groups import breakdown_groups
 from facetorch.evaluation.protocols import Protocol
 from facetorch.evaluation.run import Run
-from facetorch.evaluation.scores import Scores
-from facetorch.evaluation.settings import Reporting
-from facetorch.evaluation.split import Split, numbered
-from facetorch.face import Status
+from facetorch.evaluation.scores import labelled_scores
+from facetorch.evaluation.split import Split
+from facetorch.face import Status, numbered
 from facetorch.matching import backend_name
 from facetorch.matching.fusion import fuse_fixed, fuse_paper, impostor_statistics
 from facetorch.methods.method import Method
+from facetorch.metrics.groups import breakdown_groups
+from facetorch.metrics.settings import Reporting
 from facetorch.normalize import Normalize
 from facetorch.pipeline.blocks import COHORT_SCANS, Scorer, Shard
 from facetorch.pipeline.faces import Loaded, load_faces
@@ -49,7 +49,7 @@ class Experiment:
 
     def check(self) -> None:
         """Raise now for what would otherwise fail after the work."""
-        breakdown_groups(Scores.of({}, self.records, self.protocol.split(self.records)), self.reporting.by, CPU)
+        breakdown_groups(labelled_scores({}, self.records, self.protocol.split(self.records)), self.reporting.by, CPU)
 
     def matcher(self, device: torch.device) -> str:
         """The back end of `facetorch.match` on `device`, unless the method does not use it."""
@@ -60,7 +60,7 @@ class Experiment:
         start = time.perf_counter()
         stages = Stages(self, work)
         stages.score(Shard())
-        scores = Scores.of(stages.channels(), stages.records, stages.split)
+        scores = labelled_scores(stages.channels(), stages.records, stages.split)
         seconds = work.seconds | {"total": time.perf_counter() - start}
         return Run(scores, stages.scans(), dict(seconds), stages.info(), self.reporting, work.device)
 

@@ -8,8 +8,7 @@ import torch
 
 from facetorch.devices import in_batches
 from facetorch.errors import FacetorchError
-from facetorch.evaluation.split import numbered
-from facetorch.face import Features
+from facetorch.face import Features, numbered
 from facetorch.features.batches import joined
 from facetorch.methods.channel import Channel, Fitted, Training
 from facetorch.pipeline.faces import Loaded

@@ -18,7 +18,7 @@ from facetorch.pipeline.blocks import Shard
 from facetorch.pipeline.experiment import Experiment
 from facetorch.pipeline.sources import identify, readers_of
 from facetorch.pipeline.work import Execution
-from facetorch.report import jobs
+from facetorch.storage import jobs
 from facetorch.storage.files import replacing
 from facetorch.storage.keys import code_key, key
 

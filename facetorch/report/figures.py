@@ -16,7 +16,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from facetorch.evaluation.metrics import ROW_NORMALIZED, Result
+from facetorch.metrics.rates import ROW_NORMALIZED, Result
 from facetorch.report.fonts import quick_font
 from facetorch.report.formats import printable
 

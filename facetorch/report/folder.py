@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 from facetorch.report.figures import FIGURES, pictures
 from facetorch.report.formats import as_latex, as_markdown
 from facetorch.report.page import render
-from facetorch.report.spreadsheet import write_csv
 from facetorch.report.tables import Metrics, headline_table, rate_names
 from facetorch.storage.files import replacing
+from facetorch.storage.spreadsheet import write_csv
 
 if TYPE_CHECKING:
     from facetorch.evaluation.run import Run

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from facetorch.evaluation.mistakes import Mistake
-from facetorch.evaluation.scores import Scores
+from facetorch.metrics.mistakes import Mistake
+from facetorch.metrics.scores import Scores
 from facetorch.report import tables
 from facetorch.report.formats import Cell, Table, printable
 from facetorch.report.tables import Metrics

@@ -11,7 +11,7 @@ import pytest
 from facetorch.cli.config import load_config
 from facetorch.evaluation.run import Run, read_metrics
 from facetorch.pipeline import evaluate
-from facetorch.report.spreadsheet import read_csv
+from facetorch.storage.spreadsheet import read_csv
 from tests.pipeline.toy import Centred, assert_same_scores, computed
 
 ROOT = Path(__file__).parents[2]

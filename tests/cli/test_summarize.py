@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from facetorch.report.spreadsheet import read_csv
-from facetorch.report.sweep import Sweep
-from facetorch.report.sweep_figure import draw
+from facetorch.storage.spreadsheet import read_csv
+from facetorch.sweeps.figure import draw
+from facetorch.sweeps.summary import Sweep
 
 
 @pytest.fixture

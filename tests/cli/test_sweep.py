@@ -8,13 +8,13 @@ from facetorch.cli.launchers import Launcher
 from facetorch.cli.planner import Planner
 from facetorch.evaluation.run import Run
 from facetorch.pipeline import evaluate
-from facetorch.report.spreadsheet import read_csv
+from facetorch.storage.spreadsheet import read_csv
 from tests.pipeline.toy import Centred, assert_same_scores, computed
 
 
 @pytest.fixture
 def sweep(cli, toy, people, warm, no_report, monkeypatch):
-    monkeypatch.setattr("facetorch.report.sweep_figure.save_figure", lambda *arguments: [])
+    monkeypatch.setattr("facetorch.sweeps.figure.save_figure", lambda *arguments: [])
 
     def run(*words):
         status, out, _ = cli("evaluate", people, "-m", *toy, *words)

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 from facetorch.evaluation.run import Run
-from facetorch.evaluation.scores import Scores
-from facetorch.evaluation.settings import Reporting
+from facetorch.metrics.scores import Scores
+from facetorch.metrics.settings import Reporting
 
 
 def scores_of(matrix, probes, gallery, mask=None, **columns):

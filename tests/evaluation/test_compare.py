@@ -9,7 +9,7 @@ from facetorch.cli.main import main
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.compare import compare
 from facetorch.evaluation.run import Run
-from facetorch.evaluation.settings import Reporting
+from facetorch.metrics.settings import Reporting
 from tests.evaluation.cases import gaussian, scores_of
 
 BASE, BETTER = gaussian(people=80, separation=2.0), gaussian(people=80, separation=2.2)  # the same noise

@@ -8,8 +8,8 @@ from sklearn.metrics import roc_curve
 
 from facetorch.cli.main import main
 from facetorch.evaluation.run import Run
-from facetorch.evaluation.settings import Reporting
 from facetorch.evaluation.signatures import read_signatures
+from facetorch.metrics.settings import Reporting
 from tests.evaluation.cases import gaussian
 
 

@@ -5,9 +5,9 @@ from scipy.stats import binomtest
 from sklearn.metrics import roc_curve
 
 from experiments.interval_coverage import Population, coverage, paired_coverage
-from facetorch.evaluation.bootstrap import draw_people
-from facetorch.evaluation.metrics import measure
-from facetorch.evaluation.settings import Reporting
+from facetorch.metrics.bootstrap import draw_people
+from facetorch.metrics.rates import measure
+from facetorch.metrics.settings import Reporting
 from tests.evaluation.cases import gaussian, rates, scores_of
 
 

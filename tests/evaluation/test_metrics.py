@@ -12,7 +12,7 @@ from sklearn.metrics import det_curve, roc_curve, top_k_accuracy_score
 
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import Run
-from facetorch.evaluation.settings import Reporting
+from facetorch.metrics.settings import Reporting
 from tests.evaluation.cases import gaussian, rates, scores_of
 
 

@@ -9,7 +9,7 @@ import torch
 
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import Run
-from facetorch.evaluation.settings import Reporting
+from facetorch.metrics.settings import Reporting
 from tests.evaluation.cases import gaussian, scores_of
 
 

@@ -16,7 +16,7 @@ from facetorch.evaluation.export import export
 from facetorch.evaluation.external import evaluate_file
 from facetorch.evaluation.run import Run
 from facetorch.evaluation.score_files import read_score_file
-from facetorch.evaluation.settings import Reporting
+from facetorch.metrics.settings import Reporting
 from facetorch.report.tables import closing_table
 from tests.evaluation.cases import gaussian
 

@@ -15,8 +15,8 @@ from facetorch.features.patches import Patches, patches_at, to_square
 from facetorch.methods.lattice import LATTICE
 from facetorch.methods.mian import PatchChannel
 from facetorch.normalize import Normalize
+from facetorch.pictures.sheets import TILE_BYTES, tiles
 from facetorch.pipeline import MIAN
-from facetorch.report.sheets import TILE_BYTES, tiles
 from tests import study
 from tests.pretend_gpu import pretend_gpu
 

@@ -18,8 +18,8 @@ import facetorch
 from facetorch.cli.main import main
 from facetorch.normalize import prepare
 from facetorch.normalize.views import AXES, ROTATIONS
-from facetorch.report import raw_views, sheets
-from facetorch.report.spreadsheet import read_csv
+from facetorch.pictures import raw_views, sheets
+from facetorch.storage.spreadsheet import read_csv
 from tests import study
 
 HOSTILE = "=<b>é$x$ &'.ply" if os.name == "posix" else "=é$x$ &'.ply"
@@ -81,7 +81,7 @@ def test_only_the_owner_can_read_the_pictures(data, tmp_path):
 
 
 def test_a_reused_folder_keeps_no_old_picture_and_loses_nothing_else(data, tmp_path, monkeypatch):
-    monkeypatch.setattr("facetorch.report.inspection.PER_SHEET", 3)
+    monkeypatch.setattr("facetorch.pictures.inspection.PER_SHEET", 3)
     out = tmp_path / "out"
     assert inspect(data, "--out", out) == 0
     assert len(list(out.glob("sheet_*"))) == 3

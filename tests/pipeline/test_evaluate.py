@@ -10,7 +10,7 @@ from facetorch import FacetorchError
 from facetorch.datasets import Auto, Record
 from facetorch.errors import ScanError
 from facetorch.evaluation.protocols import AllAgainstAll
-from facetorch.evaluation.settings import Reporting
+from facetorch.metrics.settings import Reporting
 from facetorch.normalize import normalize
 from facetorch.pipeline import Cache, blocks, evaluate, experiment, face_batches, faces, load_faces
 from tests.pipeline import toy

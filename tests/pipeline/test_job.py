@@ -11,13 +11,13 @@ from facetorch import FacetorchError
 from facetorch.datasets import Auto
 from facetorch.evaluation.protocols import AllAgainstAll
 from facetorch.evaluation.run import Run
-from facetorch.evaluation.settings import Reporting
+from facetorch.metrics.settings import Reporting
 from facetorch.normalize import Normalize
 from facetorch.pipeline import Cache, Execution, evaluate
 from facetorch.pipeline.blocks import Shard
 from facetorch.pipeline.experiment import Experiment
 from facetorch.pipeline.job import RESUME, Job
-from facetorch.report import jobs
+from facetorch.storage import jobs
 from tests.pipeline.toy import TOY, Heights, assert_same_scores, computed, read_manifest, write_manifest
 
 pytestmark = pytest.mark.usefixtures("no_report")

@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from facetorch.evaluation.run import Run
-from facetorch.evaluation.settings import Reporting
+from facetorch.metrics.settings import Reporting
 from tests.evaluation.cases import gaussian, scores_of
 
 AWKWARD = '<b id="x">$\\frac{$ & 顔\udce9'

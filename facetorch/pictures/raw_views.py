@@ -18,8 +18,8 @@ from torch.nn.functional import pad
 
 from facetorch.normalize import Cloud
 from facetorch.normalize.raster import Grid
-from facetorch.report.drawing import FAINT, INK, cross, font, write_line
-from facetorch.report.shading import CLAY, Colour, brightness, painted
+from facetorch.pictures.drawing import FAINT, INK, cross, font, write_line
+from facetorch.pictures.shading import CLAY, Colour, brightness, painted
 
 PANEL = 400  # the side of a view, in pixels
 CELLS = 200  # the most cells along a side of its range image

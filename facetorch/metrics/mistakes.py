@@ -6,7 +6,7 @@ from math import inf
 import torch
 from torch import Tensor
 
-from facetorch.evaluation.pairs import Comparisons
+from facetorch.metrics.pairs import Comparisons
 
 SHOWN = 10
 

@@ -14,9 +14,9 @@ from matplotlib.figure import Figure
 from facetorch.report.figures import COLOURS, DPI, STYLE
 from facetorch.report.fonts import quick_font
 from facetorch.report.formats import printable
-from facetorch.report.sweep import COST, Point, Sweep, order, text
 from facetorch.report.tables import FOOTNOTES, label
 from facetorch.storage.files import replacing
+from facetorch.sweeps.summary import COST, Point, Sweep, order, text
 
 PANEL_INCHES = 2.7, 2.3
 MOST_ROWS = 8  # of heat maps

@@ -8,8 +8,8 @@ from PIL import Image
 from PIL.ImageDraw import ImageDraw
 
 from facetorch.face import Faces
-from facetorch.report.drawing import FAINT, INK, cross, font, write_line
-from facetorch.report.shading import shape_images, texture_images
+from facetorch.pictures.drawing import FAINT, INK, cross, font, write_line
+from facetorch.pictures.shading import shape_images, texture_images
 
 SIDE = 120  # of a face, in pixels
 TILE = (2 * SIDE, SIDE)

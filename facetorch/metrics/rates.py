@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from facetorch.evaluation.bootstrap import draw_people, rank_rounds, tradeoff_rounds
-from facetorch.evaluation.groups import breakdown_groups, expression_groups
-from facetorch.evaluation.intervals import Estimate, interval
-from facetorch.evaluation.mistakes import Mistakes, worst_errors
-from facetorch.evaluation.pairs import Comparisons, Pairs, Trials
-from facetorch.evaluation.scores import Scores
-from facetorch.evaluation.settings import Reporting
-from facetorch.evaluation.tradeoff import OperatingPoint, Tradeoff
+from facetorch.metrics.bootstrap import draw_people, rank_rounds, tradeoff_rounds
+from facetorch.metrics.groups import breakdown_groups, expression_groups
+from facetorch.metrics.intervals import Estimate, interval
+from facetorch.metrics.mistakes import Mistakes, worst_errors
+from facetorch.metrics.pairs import Comparisons, Pairs, Trials
+from facetorch.metrics.scores import Scores
+from facetorch.metrics.settings import Reporting
+from facetorch.metrics.tradeoff import OperatingPoint, Tradeoff
 
 ROW_NORMALIZED = ("fused_paper",)  # channels whose scale is set probe by probe
 LEAST_ERRORS = 3  # the rule of three: a rate r cannot be shown by fewer than 3 / r trials

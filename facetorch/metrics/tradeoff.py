@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from facetorch.evaluation.pairs import Trials
+from facetorch.metrics.pairs import Trials
 
 CURVE_POINTS = 400  # for each kind of trial
 

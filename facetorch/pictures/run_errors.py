@@ -11,17 +11,17 @@ import torch
 from facetorch.datasets import Dataset
 from facetorch.datasets.inputs import Data, records_of
 from facetorch.errors import FacetorchError
-from facetorch.evaluation.mistakes import Mistake, worst_errors
-from facetorch.evaluation.pairs import Comparisons, Pairs
 from facetorch.evaluation.protocols import Protocol, Roles
 from facetorch.evaluation.run import Run
 from facetorch.methods.channel import Channel, Fitted
 from facetorch.methods.method import Method
+from facetorch.metrics.mistakes import Mistake, worst_errors
+from facetorch.metrics.pairs import Comparisons, Pairs
 from facetorch.normalize import Normalize
+from facetorch.pictures.explanation import Explanation, require_faces, take_apart
 from facetorch.pipeline import MIAN, Cache, Execution, Work, load_faces
 from facetorch.pipeline.experiment import Experiment, Stages
 from facetorch.pipeline.features import learns
-from facetorch.report.explanation import Explanation, require_faces, take_apart
 from facetorch.storage.files import absolute
 
 TOLERANCE = 2e-3  # near-ties flip a few of greedy's picks between back ends

@@ -12,14 +12,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from facetorch.errors import FacetorchError
-from facetorch.evaluation.metrics import ROW_NORMALIZED
-from facetorch.report import panels
-from facetorch.report.drawing import AMBER, FAINT, INK
-from facetorch.report.explanation import Explanation, Matches, PointMap
+from facetorch.metrics.rates import ROW_NORMALIZED
+from facetorch.pictures import panels
+from facetorch.pictures.drawing import AMBER, FAINT, INK
+from facetorch.pictures.explanation import Explanation, Matches, PointMap
+from facetorch.pictures.panels import AGREE_MM, SHOWN, Portrait, label
+from facetorch.pictures.shading import shape_images, texture_images
 from facetorch.report.figures import STYLE
 from facetorch.report.formats import printable
-from facetorch.report.panels import AGREE_MM, SHOWN, Portrait, label
-from facetorch.report.shading import shape_images, texture_images
 
 FORMATS = ("png", "pdf", "svg")
 UNIT_INCHES, DPI = 1.6, 125

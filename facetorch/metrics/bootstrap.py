@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from facetorch.devices import batch_size, full_precision
-from facetorch.evaluation.pairs import Comparisons, Trials
-from facetorch.evaluation.tradeoff import OperatingPoint, Tradeoff, spread
+from facetorch.metrics.pairs import Comparisons, Trials
+from facetorch.metrics.tradeoff import OperatingPoint, Tradeoff, spread
 
 THRESHOLDS_A_SIDE = 100
 

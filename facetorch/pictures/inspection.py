@@ -22,14 +22,14 @@ from facetorch.evaluation.run import SCAN_COLUMNS
 from facetorch.face import Status
 from facetorch.normalize import Normalize, prepare
 from facetorch.normalize.views import ROTATIONS, SURE_MM, guesses
+from facetorch.pictures import sheets
+from facetorch.pictures.album import INDEX, Album
+from facetorch.pictures.drawing import AMBER, INK, RED, png
+from facetorch.pictures.raw_views import chart, click_map, raw_views
+from facetorch.pictures.sheets import PER_SHEET, TILE_BYTES, Entry
 from facetorch.pipeline import Cache, Execution, Work, face_batches
-from facetorch.report import sheets
-from facetorch.report.album import INDEX, Album
-from facetorch.report.drawing import AMBER, INK, RED, png
-from facetorch.report.raw_views import chart, click_map, raw_views
-from facetorch.report.sheets import PER_SHEET, TILE_BYTES, Entry
-from facetorch.report.spreadsheet import csv_line, write_csv
 from facetorch.storage.files import absolute
+from facetorch.storage.spreadsheet import csv_line, write_csv
 
 T = TypeVar("T")
 

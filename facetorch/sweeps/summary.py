@@ -9,10 +9,10 @@ from typing import Any, Self
 
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import read_metrics
-from facetorch.report import jobs
 from facetorch.report.formats import Cell, Table
-from facetorch.report.spreadsheet import write_csv
 from facetorch.report.tables import ROW_NORMALIZED, UNSUPPORTED, Metrics, footnotes, percent, rate_names
+from facetorch.storage import jobs
+from facetorch.storage.spreadsheet import write_csv
 
 SUMMARIES = ("summary.csv", "summary_mean.csv", "summary.png", "summary.pdf")
 SEEDS = ("seed", "dataset.seed", "protocol.seed")
@@ -156,7 +156,7 @@ class Sweep:
         write_csv(mean_csv, (_averaged(point, columns) for point in self.points))
         if not shown:
             return [each_csv, mean_csv]
-        from facetorch.report.sweep_figure import save_figure
+        from facetorch.sweeps.figure import save_figure
 
         save_figure(self, shown, pictures)
         return [each_csv, mean_csv, *pictures]

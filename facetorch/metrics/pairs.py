@@ -10,7 +10,7 @@ from math import inf
 import torch
 from torch import Tensor
 
-from facetorch.evaluation.scores import Scores
+from facetorch.metrics.scores import Scores
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from facetorch.datasets.table import column_name
 from facetorch.errors import FacetorchError
-from facetorch.evaluation.scores import Scores
+from facetorch.metrics.scores import Scores
 
 FEW_VALUES = 12
 UNLABELLED = "(blank)"

@@ -14,8 +14,8 @@ from torch import Tensor
 from torch.nn.functional import grid_sample
 
 from facetorch.face import Faces
-from facetorch.report.drawing import FAINT, INK
-from facetorch.report.explanation import Matches
+from facetorch.pictures.drawing import FAINT, INK
+from facetorch.pictures.explanation import Matches
 
 SHOWN = 5  # matches, as in the paper
 ELEVATION, AZIMUTH = math.radians(38), math.radians(-50)  # of the eye, over a patch

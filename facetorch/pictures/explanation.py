@@ -60,13 +60,13 @@ class Explanation:
 
     def figure(self, *others: "Explanation") -> "Figure":
         """A picture like Mian's figures 3 to 6. `others` go below this one, on the same scales."""
-        from facetorch.report.explanation_figure import draw  # loads matplotlib
+        from facetorch.pictures.explanation_figure import draw  # loads matplotlib
 
         return draw([self, *others])
 
     def save(self, path: str | PathLike[str], *others: "Explanation") -> None:
         """Write `figure` as PNG, PDF or SVG, readable by its owner only."""
-        from facetorch.report.explanation_figure import encode
+        from facetorch.pictures.explanation_figure import encode
 
         path = absolute(path)
         content = encode(self.figure(*others), path.suffix.lower().lstrip("."))

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from facetorch.errors import FacetorchError
-from facetorch.report import jobs
 from facetorch.report.page import templates
+from facetorch.storage import jobs
 from facetorch.storage.files import replacing
 from facetorch.storage.keys import file_key
 

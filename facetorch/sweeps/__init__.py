@@ -1,0 +1,1 @@
+"""The summary of a sweep, made from its jobs' folders."""
