@@ -12,6 +12,7 @@ from facetorch.features.points import Points
 from facetorch.features.sift import Keypoints, Sift, find_keypoints, sift_features
 from facetorch.matching import match
 from facetorch.methods.channel import Channel, Fitted
+from facetorch.methods.method import Method
 
 
 class PatchChannel(Channel):
@@ -80,3 +81,6 @@ class SiftChannel(Channel):
     def compare(self, probes: Features, gallery: Features, /) -> Tensor:
         # A missing match costs as much as unit descriptors that are 60 degrees apart.
         return match(probes.values, gallery.values, self.sift.best, probes.mask, gallery.mask, penalty=1.0)
+
+
+MIAN = Method(shape=PatchChannel(), texture=SiftChannel(), fusions=("fused", "fused_paper"))

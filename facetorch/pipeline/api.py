@@ -9,7 +9,7 @@ from facetorch.evaluation.protocols import Protocol, Roles
 from facetorch.evaluation.run import Run
 from facetorch.methods.channel import Channel
 from facetorch.methods.method import Method
-from facetorch.methods.mian import PatchChannel, SiftChannel
+from facetorch.methods.mian import MIAN
 from facetorch.metrics.settings import Reporting
 from facetorch.normalize import Normalize
 from facetorch.pipeline.experiment import Experiment
@@ -18,8 +18,6 @@ from facetorch.pipeline.work import Execution
 from facetorch.storage.cache import Cache
 from facetorch.storage.files import absolute
 from facetorch.storage.keys import flatten, plain
-
-MIAN = Method(shape=PatchChannel(), texture=SiftChannel(), fusions=("fused", "fused_paper"))
 
 
 def evaluate(
