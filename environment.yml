@@ -21,7 +21,6 @@ dependencies:
   - filelock>=3.15
   - psutil>=5.9
   - matplotlib-base>=3.9
-  - fonttools>=4.50
   - jinja2>=3.1
   - tqdm>=4.66
   - pip

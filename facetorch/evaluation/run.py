@@ -11,7 +11,7 @@ import torch
 
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.archive import RESERVED, read_scores, write_scores
-from facetorch.metrics.rates import ROW_NORMALIZED, Result, Results, measure
+from facetorch.metrics.rates import MEASURED, ROW_NORMALIZED, Result, Results, measure
 from facetorch.metrics.scores import Scores
 from facetorch.metrics.settings import Reporting
 from facetorch.storage.files import replacing
@@ -19,7 +19,6 @@ from facetorch.storage.spreadsheet import read_csv, write_csv
 
 FORMAT = 1  # of a run's folder
 SCAN_COLUMNS = ("path", "status", "reason", "nose_x", "nose_y", "nose_z")
-MEASURED = ("format", "scores", "breakdowns", "failures", "row_normalized", "reporting", "seconds")
 
 
 @dataclass(eq=False)
@@ -75,7 +74,7 @@ class Run:
         (out / "metrics.json").unlink(missing_ok=True)
         write_scores(out / "scores.npz", self.scores)
         write_csv(out / "scans.csv", self.scans, SCAN_COLUMNS)
-        write_report(out, self, metrics)
+        write_report(out, self.scores, self.results, self.scans, metrics)
         write_json(out / "metrics.json", metrics)
 
     @classmethod

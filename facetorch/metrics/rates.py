@@ -18,6 +18,8 @@ from facetorch.metrics.scores import Scores
 from facetorch.metrics.settings import Reporting
 from facetorch.metrics.tradeoff import OperatingPoint, Tradeoff
 
+# The keys of metrics.json that every run has.
+MEASURED = ("format", "scores", "breakdowns", "failures", "row_normalized", "reporting", "seconds")
 ROW_NORMALIZED = ("fused_paper",)  # channels whose scale is set probe by probe
 LEAST_ERRORS = 3  # the rule of three: a rate r cannot be shown by fewer than 3 / r trials
 HISTOGRAM_BINS = 60

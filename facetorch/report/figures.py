@@ -17,7 +17,6 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from facetorch.metrics.rates import ROW_NORMALIZED, Result
-from facetorch.report.fonts import quick_font
 from facetorch.report.formats import printable
 
 Channels = dict[str, dict[str, Result]]  # channel -> group
@@ -207,6 +206,6 @@ def _pictures(channels: Channels, synthetic: bool) -> Iterator[Picture]:
 
 def pictures(channels: Channels, synthetic: bool) -> list[Picture]:
     """Every figure that the run has trials for."""
-    with mpl.rc_context(STYLE | quick_font()), warnings.catch_warnings():
+    with mpl.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         return list(_pictures(channels, synthetic))

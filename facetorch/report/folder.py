@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from facetorch.metrics.rates import Results
+from facetorch.metrics.scores import Scores
 from facetorch.report.figures import FIGURES, pictures
 from facetorch.report.formats import as_latex, as_markdown
 from facetorch.report.page import render
@@ -11,14 +13,12 @@ from facetorch.report.tables import Metrics, headline_table, rate_names
 from facetorch.storage.files import replacing
 from facetorch.storage.spreadsheet import write_csv
 
-if TYPE_CHECKING:
-    from facetorch.evaluation.run import Run
 
-
-def write_report(out: Path, run: "Run", metrics: Metrics) -> None:
+def write_report(out: Path, scores: Scores, results: Results, scans: list[dict[str, Any]], metrics: Metrics) -> None:
     """report.html, the table in three formats, and figures/."""
-    drawn, table = pictures(run.results.scores, bool(metrics.get("synthetic"))), headline_table(metrics)
-    texts = {"report.html": render(run, metrics, drawn), "table.md": as_markdown(table), "table.tex": as_latex(table)}
+    drawn, table = pictures(results.scores, bool(metrics.get("synthetic"))), headline_table(metrics)
+    page = render(scores, results, scans, metrics, drawn)
+    texts = {"report.html": page, "table.md": as_markdown(table), "table.tex": as_latex(table)}
     files = {name: text.encode() for name, text in texts.items()}
     for picture in drawn:
         files |= {f"figures/{picture.name}.png": picture.png, f"figures/{picture.name}.pdf": picture.pdf}

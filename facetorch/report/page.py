@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from facetorch.metrics.mistakes import Mistake
+from facetorch.metrics.rates import MEASURED, Results
 from facetorch.metrics.scores import Scores
 from facetorch.report import tables
 from facetorch.report.formats import Cell, Table, printable
 from facetorch.report.tables import Metrics
 
 if TYPE_CHECKING:
-    from facetorch.evaluation.run import Run
     from facetorch.report.figures import Picture
 
 FAILURES_SHOWN = 200
@@ -34,19 +34,21 @@ def templates() -> Environment:
     )
 
 
-def render(run: "Run", metrics: Metrics, pictures: Sequence["Picture"]) -> str:
-    failed = [row for row in run.scans if row.get("status") == "failed"]
-    raw = [name for name in run.scores.channels if name not in metrics["row_normalized"]] or [*run.scores.channels]
+def render(
+    scores: Scores, results: Results, scans: list[dict[str, Any]], metrics: Metrics, pictures: Sequence["Picture"]
+) -> str:
+    failed = [row for row in scans if row.get("status") == "failed"]
+    raw = [name for name in scores.channels if name not in metrics["row_normalized"]] or [*scores.channels]
     channel = "fused" if "fused" in raw else raw[0]
-    mistakes = run.results.mistakes[channel]
-    about = {key: value for key, value in run.info.items() if key not in SHOWN_ELSEWHERE}
+    mistakes = results.mistakes[channel]
+    about = {key: value for key, value in metrics.items() if key not in SHOWN_ELSEWHERE + MEASURED}
     every_rate = tables.rate_names(metrics)
     return (
         templates()
         .get_template("report.html")
         .render(
             data=str(metrics.get("data") or ""),
-            sizes=_sizes(run.scores),
+            sizes=_sizes(scores),
             remarks=tables.remarks(metrics),
             caption=tables.caption(metrics),
             headline=tables.rates_table(metrics),
@@ -57,8 +59,8 @@ def render(run: "Run", metrics: Metrics, pictures: Sequence["Picture"]) -> str:
             failure_rates=_failure_rates(metrics),
             failed=_failed_scans(failed),
             channel=channel,
-            misses=_mistakes(mistakes.misses, run.scores),
-            lookalikes=_mistakes(mistakes.lookalikes, run.scores),
+            misses=_mistakes(mistakes.misses, scores),
+            lookalikes=_mistakes(mistakes.lookalikes, scores),
             timings=_timings(metrics["seconds"]),
             facts={
                 "Run": dict(_flatten(about)),

@@ -12,7 +12,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from facetorch.report.figures import COLOURS, DPI, STYLE
-from facetorch.report.fonts import quick_font
 from facetorch.report.formats import printable
 from facetorch.report.tables import FOOTNOTES, label
 from facetorch.storage.files import replacing
@@ -25,7 +24,7 @@ TIME = "Describing and matching (s)"
 
 
 def save_figure(sweep: Sweep, columns: Sequence[str], paths: Sequence[Path]) -> None:
-    with mpl.rc_context(STYLE | quick_font()), warnings.catch_warnings():
+    with mpl.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = draw(sweep, columns)
         for path in paths:
