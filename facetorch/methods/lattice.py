@@ -4,7 +4,6 @@ Each feature says how the face differs from the gallery's average there. Two sca
 same way wherever the expression leaves them alone; two people agree only by chance.
 """
 
-from functools import cache
 from typing import ClassVar, Literal
 
 import torch
@@ -12,6 +11,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import normalize as unit
 
+from facetorch.assets import lattice_prior
 from facetorch.devices import batch_size, full_precision, in_batches
 from facetorch.face import Faces, Features, Pose
 from facetorch.features.batches import by_parts
@@ -60,7 +60,7 @@ class LatticeChannel(Channel):
         raw = self._raw(faces, band)  # [N, K, D]
         total, count, shifted = raw.sum(0), float(len(faces)), faces[:SHIFTED_FACES]
         if len(faces) < SMALL_GALLERY:
-            synthetic = _synthetic_faces().to(faces.device)
+            synthetic = lattice_prior().to(faces.device)
             prior, weight = self._raw(synthetic, band), PRIOR_WEIGHT * (1 - count / SMALL_GALLERY)
             total, count, raw = total + weight * prior.mean(0), count + weight, torch.cat([raw, prior])
             shifted = shifted if len(shifted) else synthetic
@@ -153,12 +153,3 @@ def _by_point(values: Tensor) -> Tensor:
 
 def _pixel_mm(faces: Faces) -> float:
     return float(faces.pixel_mm[0]) if len(faces) else 1.0
-
-
-@cache
-def _synthetic_faces() -> Faces:
-    from facetorch.datasets.synthetic.population import Population
-    from facetorch.normalize import Normalize, normalize
-
-    records = Population(people=12, scans_per_person=1, seed=7919).synthetic_records()
-    return normalize([record.read() for record in records], Normalize(pose="template"))

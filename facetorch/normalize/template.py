@@ -7,7 +7,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from facetorch.datasets.synthetic import mean_face
+from facetorch.assets import mean_face
 from facetorch.mesh import surface_points
 from facetorch.normalize.filters import blur, fill, gradient
 from facetorch.normalize.raster import Grid, front_layer

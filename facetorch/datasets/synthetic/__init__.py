@@ -1,5 +1,5 @@
 """Procedural faces: any number of people from a seed."""
 
-from facetorch.datasets.synthetic.anatomy import mean_face
+from facetorch.assets import mean_face
 
 __all__ = ["mean_face"]

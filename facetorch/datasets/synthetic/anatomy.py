@@ -7,10 +7,7 @@ surface lies close to the mean head of ICT-FaceKit (USC Institute for Creative T
 from functools import cache
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-
-from facetorch.scan import Scan
 
 Array = NDArray[np.float32]
 
@@ -115,17 +112,3 @@ def _spline() -> Array:
 
 def table(rows: dict) -> Array:
     return np.array(list(rows.values()), np.float32)
-
-
-def grid_triangles(rows: int, columns: int) -> NDArray[np.int64]:
-    """Two triangles a cell, [T, 3], facing +z if rows go up and columns go right."""
-    index = np.arange(rows * columns).reshape(rows, columns)
-    a, b, c, d = index[:-1, :-1], index[:-1, 1:], index[1:, 1:], index[1:, :-1]
-    return np.stack([a, b, c, a, c, d], -1).reshape(-1, 3)
-
-
-def mean_face() -> Scan:
-    """The average head as a mesh, from under the chin to the crown and round to behind the ears."""
-    vertices = mean_head().reshape(3, -1).T.copy()
-    vertices -= vertices[vertices[:, 2].argmax()]
-    return Scan(torch.from_numpy(vertices), triangles=torch.from_numpy(grid_triangles(ROWS, COLUMNS)))

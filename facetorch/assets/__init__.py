@@ -1,0 +1,57 @@
+"""Frozen data that real results depend on, kept apart from the simulation so that editing it cannot change them.
+
+All three come from the synthetic heads of facetorch's first release (commit 0fa1897), and show no real person:
+
+- `mean_face.npz`: the mesh of the average head, exactly.
+- `lattice_prior.npz`: `Population(people=12, scans_per_person=1, seed=7919)`, normalised with `pose="template"`,
+  exactly.
+- `reference_scans.npz`: `Population(people=48, scans_per_person=1, seed=104_729)` as the camera's range and colour
+  images, cut to 135 mm around the nose tip, with depth rounded to 0.125 mm and colour to 7 bits.
+
+An array of three or more dimensions is stored as integer differences along its last two, which compress far better.
+"""
+
+from functools import cache
+from importlib.resources import files
+
+import numpy as np
+import torch
+
+from facetorch.face import Faces
+from facetorch.scan import Scan
+
+
+def mean_face() -> Scan:
+    """The average head as a mesh in mm, with the nose tip at the origin. Scans are registered to it."""
+    arrays = _load("mean_face")
+    points, triangles = arrays["points"].reshape(-1, 3), arrays["triangles"].reshape(-1, 3)
+    return Scan(torch.from_numpy(points), triangles=torch.from_numpy(triangles))
+
+
+@cache
+def lattice_prior() -> Faces:
+    """Twelve normalised faces that stand for the average person while a gallery is too small to."""
+    return Faces(**{name: torch.from_numpy(array) for name, array in _load("lattice_prior").items()})
+
+
+def reference_scans() -> list[Scan]:
+    """One raw, textured, neutral scan of each of 48 people, in mm."""
+    arrays = _load("reference_scans")
+    scans = []
+    for steps, colors in zip(arrays["depth"], arrays["colors"], strict=True):
+        seen = steps > 0
+        distance_mm = steps[seen, None] * arrays["step_mm"]
+        scans.append(Scan.from_arrays(arrays["rays"][seen] * distance_mm, colors[seen]))
+    return scans
+
+
+def _load(name: str) -> dict[str, np.ndarray]:
+    with (files(__name__) / f"{name}.npz").open("rb") as file, np.load(file) as stored:
+        return {key: _decoded(array) for key, array in stored.items()}
+
+
+def _decoded(array: np.ndarray) -> np.ndarray:
+    if array.ndim < 3:
+        return array
+    bits = array.view(f"u{array.itemsize}")
+    return bits.cumsum(-1, bits.dtype).cumsum(-2, bits.dtype).view(array.dtype)
