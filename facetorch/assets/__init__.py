@@ -6,7 +6,8 @@ All three come from the synthetic heads of facetorch's first release (commit 0fa
 - `lattice_prior.npz`: `Population(people=12, scans_per_person=1, seed=7919)`, normalised with `pose="template"`,
   exactly.
 - `reference_scans.npz`: `Population(people=48, scans_per_person=1, seed=104_729)` as the camera's range and colour
-  images, cut to 135 mm around the nose tip, with depth rounded to 0.125 mm and colour to 7 bits.
+  images. Within 118 mm of the nose tip, depth is rounded to 0.25 mm and colour to 86 levels. The rest is grey and
+  rounded to 2 mm; it is kept because Otsu's threshold depends on the shoulders.
 
 An array of three or more dimensions is stored as integer differences along its last two, which compress far better.
 """
