@@ -22,6 +22,7 @@ dependencies:
   - psutil>=5.9
   - matplotlib-base>=3.9
   - jinja2>=3.1
+  - tabulate>=0.9
   - tqdm>=4.66
   - pip
   - pip:

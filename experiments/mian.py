@@ -13,7 +13,7 @@ from experiments.study import Study, command
 from facetorch.errors import FacetorchError
 from facetorch.metrics.rates import ROW_NORMALIZED
 from facetorch.report import tables
-from facetorch.report.figures import pictures
+from facetorch.report.figures import render_figures
 from facetorch.report.formats import Cell, Table
 
 GALLERY, PROBES = 466, 200
@@ -41,7 +41,7 @@ def figure(frame: str, group: str, study: Study) -> None:
         results["shape, m = 20"] = fewer.results.scores["shape"][group]
     found = {channel: result for channel, result in results.items() if result}
 
-    for picture in pictures({channel: {"all": result} for channel, result in found.items()}, study.data is None):
+    for picture in render_figures({channel: {"all": result} for channel, result in found.items()}, study.data is None):
         if panel := {"cmc": "a", "roc": "b"}.get(picture.name):
             study.path(f"{panel}.png").write_bytes(picture.png)
             study.path(f"{panel}.pdf").write_bytes(picture.pdf)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from facetorch.devices import batch_size, full_precision
 from facetorch.metrics.pairs import Comparisons, Trials
-from facetorch.metrics.tradeoff import OperatingPoint, Tradeoff, spread
+from facetorch.metrics.tradeoff import OperatingPoint, Tradeoff, log_spaced
 
 THRESHOLDS_A_SIDE = 100
 
@@ -34,45 +34,45 @@ def _shares(weights: Tensor, counts: Tensor) -> Tensor:
     return totals[:, :-1] / totals[:, -1:]
 
 
-def _no_counts(weights: Tensor, thresholds: Tensor) -> Tensor:
-    return weights.new_zeros(weights.shape[1], len(thresholds) + 1, dtype=torch.int64)
-
-
-def _count(counts: Tensor, people: Tensor, bins: Tensor) -> Tensor:
+def _count(counts: Tensor, people: Tensor, bins: Tensor) -> None:
+    """Add one to `counts` [people, T + 1] for each trial's person and bin."""
     counts.view(-1).scatter_add_(0, people * counts.shape[1] + bins, torch.ones_like(bins))
-    return counts
 
 
 def _accepted_rounds(weights: Tensor, values: Tensor, people: Tensor, thresholds: Tensor) -> Tensor:
     """The share of `values` [N] that are at most each of the rising `thresholds` [T], in each round: [rounds, T]."""
-    return _shares(weights, _count(_no_counts(weights, thresholds), people, torch.bucketize(values, thresholds)))
+    counts = people.new_zeros(weights.shape[1], len(thresholds) + 1)
+    _count(counts, people, torch.bucketize(values, thresholds))
+    return _shares(weights, counts)
 
 
 @full_precision()
 def rank_rounds(weights: Tensor, comparisons: Comparisons, probes: Tensor, ranks: Sequence[int]) -> list[Tensor]:
     """The share of `probes` ([P] bool) within each of the rising `ranks`, in each round.
 
-    Redrawing the probes' people is half of it. The gallery is a sample too: one more rival, or one fewer, decides the
-    probes that are just outside a rank. Chance at single pairs is in the first half already, so the rivals' effect is
-    scaled to the part that different people's probes have in common.
+    Redrawing the probes' people is half of it. The gallery is a sample too: one more impostor, or one fewer, decides
+    the probes that are just outside a rank. Chance at single pairs is in the first half already, so the impostors'
+    effect is scaled to the part that different people's probes have in common.
     """
+    if not len(weights):
+        return [weights[:, 0]] * len(ranks)
     rank, people = comparisons.rank, comparisons.pairs.probe_people
     found = _accepted_rounds(weights, rank[probes], people[probes], rank.new_tensor(ranks))  # [rounds, ranks]
     effects = weights.new_zeros(weights.shape[1], len(ranks))
     for column, limit in enumerate(ranks):
         near = probes & (rank == limit + 1)
-        rows, rivals = comparisons.ahead[near[comparisons.beaten]].nonzero(as_tuple=True)
-        decided = torch.bincount(rivals, minlength=len(comparisons.rival_people)).to(weights.dtype)
+        rows, impostors = comparisons.ahead[near[comparisons.outranked]].nonzero(as_tuple=True)
+        decided = torch.bincount(impostors, minlength=len(comparisons.enrolled_people)).to(weights.dtype)
         decided -= decided.mean()
-        by_pair = (people[near][rows] * len(decided) + rivals).unique(return_counts=True)[1]
+        by_pair = (people[near][rows] * len(decided) + impostors).unique(return_counts=True)[1]
         common = (1 - by_pair.square().sum() / decided.square().sum().clamp(min=1e-30)).clamp(min=0).sqrt()
-        effects[comparisons.rival_people, column] = common * decided / probes.sum()
+        effects[comparisons.enrolled_people, column] = common * decided / probes.sum()
     return list((found - weights @ effects).unbind(1))
 
 
 def _false_match_rounds(weights: Tensor, trials: Trials, thresholds: Tensor) -> Tensor:
     """FMR in each round, [rounds, T]. A pair has two people: redrawing each side scales the rate by its own factor."""
-    by_row, by_column = _no_counts(weights, thresholds), _no_counts(weights, thresholds)
+    by_row, by_column = trials.row_people.new_zeros(2, weights.shape[1], len(thresholds) + 1)
     size = batch_size(weights.device, 48 * trials.impostor.shape[1])
     for block, row_people in zip(trials.impostor.split(size), trials.row_people.split(size), strict=True):
         rows, columns = (block <= thresholds[-1]).nonzero(as_tuple=True)
@@ -102,14 +102,15 @@ def _thresholds(tradeoff: Tradeoff, points: Sequence[OperatingPoint], people: in
     reach = 3 * max(max(point.fmr for point in points), points[0].fnmr) + 10 / people
     values = values[: 1 + int((tradeoff.errors(values)[0] <= reach * tradeoff.impostor_count).sum())]
     centres = torch.searchsorted(values, values.new_tensor([point.threshold for point in points]))
-    offsets = spread(len(values), THRESHOLDS_A_SIDE, values.device)
+    offsets = log_spaced(values, THRESHOLDS_A_SIDE)
     return values[(centres[:, None] + torch.cat([offsets, -1 - offsets])).clamp(0, len(values) - 1).unique()]
 
 
-def tradeoff_rounds(
-    weights: Tensor, trials: Trials, tradeoff: Tradeoff, fmrs: Sequence[float]
-) -> tuple[Tensor, list[Tensor]]:
+def tradeoff_rounds(weights: Tensor, tradeoff: Tradeoff, fmrs: Sequence[float]) -> tuple[Tensor, list[Tensor]]:
     """The EER, and FNMR at each of `fmrs`, in each round. Every round sets its own thresholds afresh."""
+    if not len(weights):
+        return weights[:, 0], [weights[:, 0]] * len(fmrs)
+    trials = tradeoff.trials
     people = min(len(trials.genuine_people.unique()), len(trials.row_people.unique()))
     thresholds = _thresholds(tradeoff, [tradeoff.equal_error, *map(tradeoff.at_fmr, fmrs)], people)
     fnmr = 1 - _accepted_rounds(weights, trials.genuine, trials.genuine_people, thresholds)  # [rounds, T]

@@ -2,45 +2,41 @@
 
 import re
 from collections.abc import Sequence
-
-import torch
-from torch import Tensor
+from math import inf
 
 from facetorch.datasets.table import column_name
 from facetorch.errors import FacetorchError
 from facetorch.metrics.scores import Scores
 
+Group = tuple[bool, ...]  # for each probe, whether it belongs
 FEW_VALUES = 12
-UNLABELLED = "(blank)"
 
 
-def _flags(flags: Sequence[bool], device: torch.device) -> Tensor:
-    return torch.tensor(flags, dtype=torch.bool, device=device)
-
-
-def expression_groups(scores: Scores, device: torch.device) -> dict[str, Tensor]:
-    """Name -> [P] bool. A probe without a label is in `all` alone."""
-    groups = {"all": _flags([True] * len(scores.probe_subjects), device)}
+def expression_groups(scores: Scores) -> dict[str, Group]:
+    """The groups by name. A probe without a label is in `all` alone."""
+    groups = {"all": (True,) * len(scores.probe_subjects)}
     labels = [label.strip().lower() for label in scores.probe_columns.get("expression", ())]
     if any(labels):
-        groups["neutral"] = _flags([label == "neutral" for label in labels], device)
-        groups["non-neutral"] = _flags([label not in ("", "neutral") for label in labels], device)
+        groups["neutral"] = tuple(label == "neutral" for label in labels)
+        groups["non-neutral"] = tuple(label not in ("", "neutral") for label in labels)
     return groups
 
 
-def breakdown_groups(scores: Scores, by: Sequence[str] | None, device: torch.device) -> dict[str, dict[str, Tensor]]:
-    """Column -> value -> [P] bool."""
+def breakdown_groups(scores: Scores, by: Sequence[str] | None) -> dict[str, dict[str, Group]]:
+    """The groups by column and value."""
     columns = {"subject": scores.probe_subjects, **scores.probe_columns}
     if by is None:
         by = [name for name, labels in scores.probe_columns.items() if _worth_showing(name, labels)]
-    names = {column_name(name): name for name in columns} | {name: name for name in columns}
-    groups = {}
+    spellings = {column_name(name): name for name in columns}
+    groups: dict[str, dict[str, Group]] = {}
     for wanted in by:
-        if (name := names.get(wanted, names.get(column_name(wanted)))) is None:
+        name = wanted if wanted in columns else spellings.get(column_name(wanted))
+        if name is None:
             raise FacetorchError(f"no column {wanted!r} to break down by; the probes have {', '.join(columns)}")
-        labels = [label or UNLABELLED for label in columns[name]]
-        values = sorted(set(labels), key=_natural)
-        groups[name] = {value: _flags([label == value for label in labels], device) for value in values}
+        labels = [label or "(blank)" for label in columns[name]]
+        groups[name] = {}
+        for value in sorted(set(labels), key=_numbers_first):
+            groups[name][value] = tuple(label == value for label in labels)
     return groups
 
 
@@ -49,6 +45,5 @@ def _worth_showing(name: str, labels: Sequence[str]) -> bool:
     return values > 1 and (name == "expression" or values <= min(FEW_VALUES, len(labels) // 2))
 
 
-def _natural(label: str) -> tuple[float, str]:
-    """Numbers by their value, then words."""
-    return float(label) if re.fullmatch(r"[-+]?\d+(\.\d*)?", label) else float("inf"), label
+def _numbers_first(label: str) -> tuple[float, str]:
+    return float(label) if re.fullmatch(r"[-+]?\d+(\.\d*)?", label) else inf, label

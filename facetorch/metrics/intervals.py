@@ -6,10 +6,12 @@ the variance gives the number of independent trials that the data are worth, and
 
 from dataclasses import dataclass
 from math import sqrt
+from statistics import NormalDist
 
 from torch import Tensor
 
-Z = 1.959964
+QUANTILE = 0.975
+Z = NormalDist().inv_cdf(QUANTILE)
 
 
 @dataclass(frozen=True)
@@ -19,20 +21,22 @@ class Estimate:
     value: float
     people: int
     trials: int  # the most independent trials that it can be worth
-    rounds: Tensor | None = None  # [rounds]
+    rounds: Tensor  # [rounds]; empty without a bootstrap
 
 
 def _variance(rounds: Tensor, people: int) -> float:
-    """Widened for few people: by Bessel's factor, and by Student's t over Z in its Cornish-Fisher series."""
-    rounds, freedom = rounds[~rounds.isnan()].double(), people - 1
-    student = 1 + (Z**2 + 1) / (4 * freedom) + (5 * Z**4 + 16 * Z**2 + 3) / (96 * freedom**2)
-    return float(rounds.var()) * people / freedom * student**2 if len(rounds) > 1 else 0.0
+    """The variance of the rounds, widened for few people by Bessel's factor and by Student's t."""
+    from scipy.special import stdtrit  # slow to import, and only intervals need it
+
+    rounds = rounds[~rounds.isnan()].double()
+    widening = people / (people - 1) * float(stdtrit(people - 1, QUANTILE) / Z) ** 2
+    return float(rounds.var()) * widening if len(rounds) > 1 else 0.0
 
 
 def interval(estimate: Estimate) -> tuple[float, float] | None:
-    """None without rounds, or for one person, who says nothing about how people differ."""
+    """Wilson's interval. None without rounds, or for one person, who says nothing about how people differ."""
     rate, people = estimate.value, estimate.people
-    if estimate.rounds is None or people < 2:
+    if not len(estimate.rounds) or people < 2:
         return None
     variance = _variance(estimate.rounds, people)
     # Where nothing varies, the data cannot show that one person's trials are worth more than one.
@@ -49,7 +53,7 @@ def difference_interval(first: Estimate, second: Estimate) -> tuple[float, float
     are not declared exactly equal.
     """
     people = min(first.people, second.people)
-    if first.rounds is None or second.rounds is None or people < 2:
+    if not len(first.rounds) or people < 2:
         return None
     variance = _variance(second.rounds - first.rounds, people) + 1 / min(first.trials, second.trials) ** 2
     difference, half = second.value - first.value, Z * sqrt(variance)

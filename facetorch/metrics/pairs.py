@@ -33,11 +33,9 @@ class Pairs:
         names = sorted({*scores.probe_subjects, *scores.gallery_subjects})
         numbers = {name: number for number, name in enumerate(names)}
         self.people = len(names)
-        self.probe_people, self.gallery_people = (
-            torch.tensor([numbers[name] for name in subjects], dtype=torch.int64, device=self.device)
-            for subjects in (scores.probe_subjects, scores.gallery_subjects)
-        )
-        rows, columns = _same_person(self.probe_people, self.gallery_people)
+        self.probe_people = torch.tensor([numbers[name] for name in scores.probe_subjects], device=self.device)
+        self.gallery_people = torch.tensor([numbers[name] for name in scores.gallery_subjects], device=self.device)
+        rows, columns = (self.probe_people[:, None] == self.gallery_people).nonzero(as_tuple=True)
         kept = mask[rows, columns]
         self.rows, self.columns = rows[kept], columns[kept]  # [N] each: the genuine pairs
         self.ignored = ~mask  # [P, G]
@@ -46,19 +44,8 @@ class Pairs:
         self.searched = counted.amax(1) > 0  # [P]
         self.enrolled = torch.isin(self.probe_people, self.gallery_people[counted.amax(0) > 0])  # [P]
         # All against all holds each comparison twice, which is no more evidence than holding it once.
-        self.doubled = list(scores.probe_paths) == list(scores.gallery_paths) and bool(
-            mask[self.columns, self.rows].all()
-        )
-
-
-def _same_person(probe_people: Tensor, gallery_people: Tensor) -> tuple[Tensor, Tensor]:
-    """The rows and columns where the two agree, without a pass over every pair."""
-    ordered, order = gallery_people.sort(stable=True)
-    first = torch.searchsorted(ordered, probe_people)
-    counts = torch.searchsorted(ordered, probe_people, right=True) - first
-    rows = torch.repeat_interleave(counts)
-    within = torch.arange(len(rows), device=rows.device) - (counts.cumsum(0) - counts)[rows]
-    return rows, order[first[rows] + within]
+        same_scans = list(scores.probe_paths) == list(scores.gallery_paths)
+        self.symmetric = same_scans and bool(mask[self.columns, self.rows].all())
 
 
 class Comparisons:
@@ -71,17 +58,18 @@ class Comparisons:
         self.genuine = known[pairs.rows, pairs.columns]  # [N]
         known[pairs.rows, pairs.columns] = inf
         self.impostor = known.masked_fill_(pairs.ignored, inf)  # [P, G]; holds the strangers' pairs too
-        self.mate = known.new_full((len(known),), inf).scatter_reduce_(0, pairs.rows, self.genuine, "amin")  # [P]
-        self.rival = self.impostor.amin(1)  # [P]
+        self.nearest_mate = known.new_full((len(known),), inf)  # [P]
+        self.nearest_mate.scatter_reduce_(0, pairs.rows, self.genuine, "amin")
+        self.nearest_impostor = self.impostor.amin(1)  # [P]
 
         # A tie counts against the probe, and a person is as near as their nearest scan.
-        self.beaten = (self.rival <= self.mate) & (self.mate < inf)  # [P]
-        self.rival_people, person = pairs.gallery_people.unique(return_inverse=True)  # [people], [G]
-        nearer = (self.impostor[self.beaten] <= self.mate[self.beaten, None]).view(torch.uint8)  # [beaten, G]
-        ahead = nearer.new_zeros(len(nearer), len(self.rival_people))
-        self.ahead = ahead.scatter_reduce_(1, person.expand_as(nearer), nearer, "amax")  # [beaten, people]
-        self.rank = torch.ones_like(self.mate).masked_fill_(self.mate == inf, inf)  # [P]
-        self.rank[self.beaten] += self.ahead.sum(1, dtype=torch.int32)
+        self.outranked = (self.nearest_impostor <= self.nearest_mate) & (self.nearest_mate < inf)  # [P]
+        self.enrolled_people, person = pairs.gallery_people.unique(return_inverse=True)  # [people], [G]
+        nearer = self.impostor[self.outranked] <= self.nearest_mate[self.outranked, None]  # [outranked, G]
+        self.ahead = nearer.new_zeros(len(nearer), len(self.enrolled_people), dtype=torch.uint8)  # of the mate
+        self.ahead.scatter_reduce_(1, person.expand_as(nearer), nearer.view(torch.uint8), "amax")
+        self.rank = torch.ones_like(self.nearest_mate).masked_fill_(self.nearest_mate == inf, inf)  # [P]
+        self.rank[self.outranked] += self.ahead.sum(1, dtype=torch.int32)
 
     def verification(self, probes: Tensor) -> Trials:
         """One trial for each pair of the chosen probes ([P] bool). Strangers take no part."""
@@ -100,9 +88,9 @@ class Comparisons:
         pairs = self.pairs
         mated, strangers = probes & pairs.mated, probes & pairs.searched & ~pairs.mated
         return Trials(
-            self.mate.where(self.rank == 1, inf)[mated],
+            self.nearest_mate.where(self.rank == 1, inf)[mated],
             pairs.probe_people[mated],
-            self.rival[strangers, None],
+            self.nearest_impostor[strangers, None],
             pairs.probe_people[strangers],
             None,
         )

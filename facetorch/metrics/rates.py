@@ -1,7 +1,7 @@
 """Recognition rates for each channel and group of probes, in the terms of ISO/IEC 19795-1."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
+from functools import cache, partial
 from math import inf
 from typing import Any
 
@@ -10,10 +10,9 @@ import torch
 from torch import Tensor
 
 from facetorch.metrics.bootstrap import draw_people, rank_rounds, tradeoff_rounds
-from facetorch.metrics.groups import breakdown_groups, expression_groups
+from facetorch.metrics.groups import Group, breakdown_groups, expression_groups
 from facetorch.metrics.intervals import Estimate, interval
-from facetorch.metrics.mistakes import Mistakes, worst_errors
-from facetorch.metrics.pairs import Comparisons, Pairs, Trials
+from facetorch.metrics.pairs import Comparisons, Pairs
 from facetorch.metrics.scores import Scores
 from facetorch.metrics.settings import Reporting
 from facetorch.metrics.tradeoff import OperatingPoint, Tradeoff
@@ -43,131 +42,104 @@ class Result:
             **self.counts,
             **{name: estimate and estimate.value for name, estimate in self.estimates.items()},
             "intervals": {name: estimate and interval(estimate) for name, estimate in self.estimates.items()},
-            "operating_points": {name: asdict(point) for name, point in self.points.items()},
+            "operating_points": {name: point._asdict() for name, point in self.points.items()},
             "unsupported": self.unsupported,
         }
 
 
 @dataclass(frozen=True)
 class Results:
+    """Every `Result` of a run."""
+
     scores: dict[str, dict[str, Result]]  # channel -> group
     breakdowns: dict[str, dict[str, dict[str, Result]]]  # column -> channel -> value
-    mistakes: dict[str, Mistakes]  # by channel
 
 
 def measure(scores: Scores, settings: Reporting, device: torch.device | str | None = None) -> Results:
     """Every rate, on `device` (by default the mask's). One channel is there at a time."""
     pairs = Pairs(scores, device)
-    groups = expression_groups(scores, pairs.device)
-    breakdowns = breakdown_groups(scores, settings.by, pairs.device)
-    weights = draw_people(pairs.people, settings.rounds, settings.seed, pairs.device) if settings.rounds else None
-    results = Results({}, {column: {} for column in breakdowns}, {})
+    groups, breakdowns = expression_groups(scores), breakdown_groups(scores, settings.by)
+    weights = draw_people(pairs.people, settings.rounds, settings.seed, pairs.device)
+    results = Results({}, {column: {} for column in breakdowns})
     for channel, distances in scores.channels.items():
-        meter = _Meter(Comparisons(pairs, distances), settings, weights)
-        results.mistakes[channel] = worst_errors(meter.comparisons)
-        results.scores[channel] = {name: meter.result(probes) for name, probes in groups.items()}
+        # Groups that hold the same probes are measured once.
+        result_of = cache(partial(_measure_group, Comparisons(pairs, distances), settings, weights))
+        results.scores[channel] = {name: result_of(group) for name, group in groups.items()}
         for column, values in breakdowns.items():
-            results.breakdowns[column][channel] = {value: meter.result(probes) for value, probes in values.items()}
-        del meter  # before the next channel takes as much memory
+            results.breakdowns[column][channel] = {value: result_of(group) for value, group in values.items()}
+        del result_of  # before the next channel takes as much memory
     return results
 
 
-def rate_name(prefix: str, rate: float) -> str:
-    return f"{prefix}_{np.format_float_positional(rate)}"
+def _measure_group(comparisons: Comparisons, settings: Reporting, weights: Tensor, group: Group) -> Result:
+    pairs, result = comparisons.pairs, Result()
+    probes = torch.tensor(group, device=pairs.device)
+    _add_ranks(result, comparisons, probes & pairs.mated, sorted({1, *settings.ranks}), weights)
+
+    verification = Tradeoff(comparisons.verification(probes))
+    result.counts["genuine_pairs"] = verification.genuine_count
+    result.counts["failed_genuine_pairs"] = verification.genuine_count - len(verification.genuine)
+    result.counts["impostor_pairs"] = verification.impostor_count
+    if len(verification.genuine) or verification.impostor_count:
+        result.curves["distributions"] = _histograms(verification)
+    result.estimates["eer"] = None
+    _add_error_rates(result, "det", verification, {0.001, *settings.fars}, weights, repeats=2 if pairs.symmetric else 1)
+
+    if (pairs.searched & ~pairs.mated).any():
+        searches = comparisons.open_set(probes)
+        result.counts["strangers"] = len(searches.impostor)
+        _add_error_rates(result, "open_set", Tradeoff(searches), set(settings.fpirs), weights)
+    return result
 
 
-class _Meter:
-    """Measures one channel on groups of probes. Groups that hold the same probes are measured once."""
+def _add_ranks(result: Result, comparisons: Comparisons, probes: Tensor, wanted: list[int], weights: Tensor) -> None:
+    """The CMC of `probes` ([P] bool), and its rates at the `wanted` ranks."""
+    ranks = comparisons.rank[probes]
+    people = len(comparisons.pairs.probe_people[probes].unique())
+    result.counts.update(probes=len(ranks), people=people)
+    result.estimates.update({f"rank{rank}": None for rank in wanted})
+    if not len(ranks):
+        return
+    size = len(comparisons.enrolled_people)
+    cmc = torch.bincount(ranks[ranks < inf].long(), minlength=size + 1)[1:].cumsum(0).cpu().numpy() / len(ranks)
+    result.curves["cmc"] = np.arange(1, size + 1), cmc
+    for rank, rounds in zip(wanted, rank_rounds(weights, comparisons, probes, wanted), strict=True):
+        result.estimates[f"rank{rank}"] = Estimate(float(cmc[min(rank, size) - 1]), people, len(ranks), rounds)
 
-    def __init__(self, comparisons: Comparisons, settings: Reporting, weights: Tensor | None) -> None:
-        self.comparisons, self.settings, self.weights = comparisons, settings, weights
-        self.pairs = comparisons.pairs
-        self.known: dict[bytes, Result] = {}
 
-    def result(self, probes: Tensor) -> Result:
-        key = probes.cpu().numpy().tobytes()
-        if key not in self.known:
-            result = self.known[key] = Result()
-            self._identification(result, probes & self.pairs.mated)
-            self._verification(result, self.comparisons.verification(probes))
-            if (self.pairs.searched & ~self.pairs.mated).any():
-                self._open_set(result, self.comparisons.open_set(probes))
-        return self.known[key]
-
-    def _identification(self, result: Result, probes: Tensor) -> None:
-        ranks, people = self.comparisons.rank[probes], self.pairs.probe_people[probes]
-        result.counts.update(probes=len(ranks), people=len(people.unique()))
-        wanted = sorted({1, *self.settings.ranks})
-        result.estimates.update({f"rank{rank}": None for rank in wanted})
-        if not len(ranks):
-            return
-        size = len(self.comparisons.rival_people)
-        found = torch.bincount(ranks[ranks < inf].long(), minlength=size + 1)[1:].cumsum(0)
-        cmc = found.cpu().numpy() / len(ranks)
-        result.curves["cmc"] = np.arange(1, size + 1), cmc
-        rounds: Sequence[Tensor | None] = [None] * len(wanted)
-        if self.weights is not None:
-            rounds = rank_rounds(self.weights, self.comparisons, probes, wanted)
-        for rank, values in zip(wanted, rounds, strict=True):
-            rate = float(cmc[min(rank, size) - 1])
-            result.estimates[f"rank{rank}"] = Estimate(rate, result.counts["people"], len(ranks), values)
-
-    def _verification(self, result: Result, trials: Trials) -> None:
-        tradeoff = Tradeoff(trials)
-        result.counts.update(
-            genuine_pairs=tradeoff.genuine_count,
-            failed_genuine_pairs=tradeoff.genuine_count - len(tradeoff.genuine),
-            impostor_pairs=tradeoff.impostor_count,
-        )
-        fars = {rate_name("vr_at_far", far): far for far in sorted({0.001, *self.settings.fars}, reverse=True)}
-        result.estimates.update(dict.fromkeys(["eer", *fars]))
-        if len(tradeoff.genuine) or tradeoff.impostor_count:
-            result.curves["distributions"] = _histograms(tradeoff)
-        if not tradeoff.defined:
-            return
-        result.curves["det"] = tuple(rates.cpu().numpy() for rates in tradeoff.curve())
-        least = result.least_rates["det"] = LEAST_ERRORS * (2 if self.pairs.doubled else 1) / tradeoff.impostor_count
-        people, count = result.counts["people"], tradeoff.genuine_count
-        eer_rounds, fnmr_rounds = self._rounds(trials, tradeoff, list(fars.values()))
+def _add_error_rates(
+    result: Result, curve: str, tradeoff: Tradeoff, fmrs: set[float], weights: Tensor, repeats: int = 1
+) -> None:
+    """The curve `det` or `open_set`, and its rates at `fmrs`. The matrix holds each trial `repeats` times."""
+    prefix = "vr_at_far" if curve == "det" else "fnir_at_fpir"
+    limits = {f"{prefix}_{np.format_float_positional(fmr)}": fmr for fmr in sorted(fmrs, reverse=True)}
+    result.estimates.update(dict.fromkeys(limits))
+    if not tradeoff.defined:
+        return
+    result.curves[curve] = tradeoff.curve()
+    result.least_rates[curve] = LEAST_ERRORS * repeats / tradeoff.impostor_count
+    people, trials = result.counts["people"], tradeoff.genuine_count
+    eer_rounds, fnmr_rounds = tradeoff_rounds(weights, tradeoff, list(limits.values()))
+    if curve == "det":
         point = result.points["eer"] = tradeoff.equal_error
         # Half of the EER comes from the genuine pairs, and so a quarter of their variance.
-        result.estimates["eer"] = Estimate((point.fmr + point.fnmr) / 2, people, 4 * count, eer_rounds)
-        for (name, far), rounds in zip(fars.items(), fnmr_rounds, strict=True):
-            point = result.points[name] = tradeoff.at_fmr(far)
-            accepted = round((1 - point.fnmr) * count) / count
-            result.estimates[name] = Estimate(accepted, people, count, None if rounds is None else 1 - rounds)
-            if far < least:
-                result.unsupported.append(name)
-
-    def _open_set(self, result: Result, trials: Trials) -> None:
-        tradeoff = Tradeoff(trials)
-        result.counts["strangers"] = len(trials.impostor)
-        fpirs = {rate_name("fnir_at_fpir", fpir): fpir for fpir in sorted(self.settings.fpirs, reverse=True)}
-        result.estimates.update(dict.fromkeys(fpirs))
-        if not tradeoff.defined:
-            return
-        result.curves["open_set"] = tuple(rates.cpu().numpy() for rates in tradeoff.curve())
-        least = result.least_rates["open_set"] = LEAST_ERRORS / tradeoff.impostor_count
-        _, fnir_rounds = self._rounds(trials, tradeoff, list(fpirs.values()))
-        for (name, fpir), rounds in zip(fpirs.items(), fnir_rounds, strict=True):
-            point = result.points[name] = tradeoff.at_fmr(fpir)
-            result.estimates[name] = Estimate(point.fnmr, result.counts["people"], tradeoff.genuine_count, rounds)
-            if fpir < least:
-                result.unsupported.append(name)
-
-    def _rounds(
-        self, trials: Trials, tradeoff: Tradeoff, fmrs: list[float]
-    ) -> tuple[Tensor | None, Sequence[Tensor | None]]:
-        if self.weights is None:
-            return None, [None] * len(fmrs)
-        return tradeoff_rounds(self.weights, trials, tradeoff, fmrs)
+        result.estimates["eer"] = Estimate((point.fmr + point.fnmr) / 2, people, 4 * trials, eer_rounds)
+    for (name, fmr), rounds in zip(limits.items(), fnmr_rounds, strict=True):
+        point = result.points[name] = tradeoff.at_fmr(fmr)
+        if curve == "det":
+            result.estimates[name] = Estimate(round((1 - point.fnmr) * trials) / trials, people, trials, 1 - rounds)
+        else:
+            result.estimates[name] = Estimate(point.fnmr, people, trials, rounds)
+        if fmr < result.least_rates[curve]:
+            result.unsupported.append(name)
 
 
 def _histograms(tradeoff: Tradeoff) -> tuple[np.ndarray, ...]:
     """Edges, and the shares of genuine and of impostor distances between them. Far outliers join the end bins."""
     sides = tradeoff.genuine, tradeoff.impostor
-    ends = [float(side[index]) for side in sides if len(side) for index in (len(side) // 500, -1 - len(side) // 500)]
-    edges = np.histogram_bin_edges(np.clip(ends, -1e9, 1e9), HISTOGRAM_BINS)
+    low = min(float(side[len(side) // 500]) for side in sides if len(side))
+    high = max(float(side[-1 - len(side) // 500]) for side in sides if len(side))
+    edges = np.histogram_bin_edges(np.clip([low, high], -1e9, 1e9), HISTOGRAM_BINS)
     shares = []
     for side in sides:
         below = torch.searchsorted(side, side.new_tensor(edges[1:-1])).cpu().numpy()

@@ -1,10 +1,10 @@
 """False matches against false non-matches (ISO/IEC 19795-1), read exactly from sorted distances."""
 
 from bisect import bisect_left
-from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, partial
 from math import inf
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,8 +15,7 @@ from facetorch.metrics.pairs import Trials
 CURVE_POINTS = 400  # for each kind of trial
 
 
-@dataclass(frozen=True)
-class OperatingPoint:
+class OperatingPoint(NamedTuple):
     """Distances strictly below `threshold` are accepted, so tied scores are accepted or rejected together."""
 
     threshold: float
@@ -36,6 +35,7 @@ class Tradeoff:
     """Error rates at any threshold. They are defined only if `defined`: there are trials of both kinds."""
 
     def __init__(self, trials: Trials) -> None:
+        self.trials = trials
         self.genuine, self.impostor = _scored(trials.genuine), _scored(trials.impostor)
         self.genuine_count = len(trials.genuine)  # failed ones too
         self.impostor_count = len(self.impostor)
@@ -63,28 +63,26 @@ class Tradeoff:
             return int(matches) * self.genuine_count >= int(misses) * self.impostor_count
 
         # FMR reaches FNMR at a genuine distance or at an impostor one, and at the last impostor's at the latest.
-        firsts = [
-            side[bisect_left(range(len(side)), True, key=partial(crossed, side)) :][:1]
-            for side in (self.genuine, self.impostor)
-        ]
-        crossing = torch.cat(firsts).min()
+        crossing = self.impostor[-1]
+        for side in self.genuine, self.impostor:
+            first = bisect_left(range(len(side)), True, key=partial(crossed, side))
+            if first < len(side):
+                crossing = crossing.minimum(side[first])
         sides = self.at(crossing), self.at(crossing.nextafter(crossing.new_tensor(inf)))
         return min(sides, key=lambda side: (round(abs(side.fmr - side.fnmr), 14), side.fmr + side.fnmr))
 
-    def curve(self) -> tuple[Tensor, Tensor]:
+    def curve(self) -> tuple[np.ndarray, np.ndarray]:
         """Exact points (FMR, FNMR) of the ROC and DET curves, by rising threshold and densest where errors are rare."""
-        marks = torch.cat(
-            [
-                self.impostor[spread(self.impostor_count, CURVE_POINTS, self.impostor.device)],
-                self.genuine[-1 - spread(len(self.genuine), CURVE_POINTS, self.genuine.device)],
-            ]
-        ).unique()
-        below, through = self.errors(marks), self.errors(marks, inclusive=True)
-        matches, misses = (torch.stack(sides, 1).flatten().double() for sides in zip(below, through, strict=True))
+        impostor = self.impostor[log_spaced(self.impostor, CURVE_POINTS)]
+        genuine = self.genuine[-1 - log_spaced(self.genuine, CURVE_POINTS)]
+        thresholds = torch.cat([impostor, genuine]).unique()
+        below, through = torch.stack(self.errors(thresholds)), torch.stack(self.errors(thresholds, inclusive=True))
+        matches, misses = torch.stack([below, through], 2).flatten(1).cpu().numpy()
         return matches / self.impostor_count, misses / self.genuine_count
 
 
-def spread(count: int, most: int, device: torch.device) -> Tensor:
-    """All of `range(count)`, or if that is more than `most` indices, ones that thin out geometrically."""
+def log_spaced(values: Tensor, most: int) -> Tensor:
+    """All indices of `values`, or if there are more than `most`, ones that thin out geometrically."""
+    count = len(values)
     indices = np.arange(count) if count <= most else np.unique(np.geomspace(1, count, most).round()) - 1
-    return torch.as_tensor(indices, dtype=torch.int64, device=device)
+    return torch.as_tensor(indices, dtype=torch.int64, device=values.device)

@@ -15,8 +15,7 @@ from facetorch.evaluation.protocols import Protocol, Roles
 from facetorch.evaluation.run import Run
 from facetorch.methods.channel import Channel, Fitted
 from facetorch.methods.method import Method
-from facetorch.metrics.mistakes import Mistake, worst_errors
-from facetorch.metrics.pairs import Comparisons, Pairs
+from facetorch.metrics.worst_errors import Search, worst_errors
 from facetorch.normalize import Normalize
 from facetorch.pictures.explanation import Explanation, require_faces, take_apart
 from facetorch.pipeline import MIAN, Cache, Execution, Work, load_faces
@@ -67,14 +66,14 @@ class Replay:
             raise FacetorchError(f"--channel {channel}: this run has {', '.join(channels)}")
         if count < 1:
             raise FacetorchError(f"--count {count}: give 1 or more")
-        worst = worst_errors(Comparisons(Pairs(self.scores), channels[channel]), count)
-        mistakes = list({each.probe: each for each in worst.misses + worst.lookalikes}.values())[:count]
+        misses, lookalikes = worst_errors(self.scores, channel, count)
+        mistakes = list({each.probe: each for each in misses + lookalikes}.values())[:count]
         if not mistakes:
             raise FacetorchError("this run compared no two people, so it has no errors to explain")
         return [self._error(each, channel) for each in mistakes]
 
-    def _error(self, mistake: Mistake, channel: str) -> list[Explanation]:
-        rival = self.pair(mistake.probe, mistake.rival, f"the nearest by {channel}")
+    def _error(self, mistake: Search, channel: str) -> list[Explanation]:
+        rival = self.pair(mistake.probe, mistake.impostor, f"the nearest by {channel}")
         if mistake.mate is None:
             return [rival]
         return [self.pair(mistake.probe, mistake.mate, f"rank {mistake.rank} by {channel}"), rival]

@@ -49,7 +49,7 @@ class Experiment:
 
     def check(self) -> None:
         """Raise now for what would otherwise fail after the work."""
-        breakdown_groups(labelled_scores({}, self.records, self.protocol.split(self.records)), self.reporting.by, CPU)
+        breakdown_groups(labelled_scores({}, self.records, self.protocol.split(self.records)), self.reporting.by)
 
     def matcher(self, device: torch.device) -> str:
         """The back end of `facetorch.match` on `device`, unless the method does not use it."""

@@ -2,19 +2,19 @@
 
 import io
 import warnings
+from base64 import b64encode
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from statistics import NormalDist
-from typing import Any
+from contextlib import contextmanager
+from itertools import cycle
+from math import ceil
+from typing import Any, NamedTuple
 
 import matplotlib as mpl
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
+from scipy.special import ndtri
 
 from facetorch.metrics.rates import ROW_NORMALIZED, Result
 from facetorch.report.formats import printable
@@ -22,92 +22,88 @@ from facetorch.report.formats import printable
 Channels = dict[str, dict[str, Result]]  # channel -> group
 
 STYLE: dict[Any, Any] = {
-    "font.size": 8,
+    "font.family": ["STIXGeneral", "DejaVu Sans"],  # both come with matplotlib; the first is far quicker to embed
+    "font.size": 9,
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "text.usetex": False,
     "text.parse_math": False,  # a name with dollars in it stays text
     "figure.autolayout": False,
     "figure.constrained_layout.use": False,
     "savefig.bbox": "standard",
+    "axes.unicode_minus": False,  # it would embed a second font
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.titlesize": 8,
+    "axes.titlesize": 9,
     "axes.titley": 1.0,  # a fixed place spares measuring every label
     "grid.color": "0.9",
     "lines.linewidth": 1.3,
     "legend.frameon": False,
 }
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000")  # Okabe and Ito's
-UNSUPPORTED_COLOUR = "0.93"
 WIDTH_INCHES, DPI = 4.4, 200
-DET_TICKS = (1e-6, 1e-5, 1e-4, 0.001, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95)
 RANKS_SHOWN = 20
 
-_probit = np.vectorize(lambda rate: NormalDist().inv_cdf(min(max(rate, 1e-12), 1 - 1e-12)), otypes=[float])
 
+class RenderedFigure(NamedTuple):
+    """A figure as the content of its two files."""
 
-@dataclass(frozen=True)
-class Picture:
     name: str
     caption: str
     png: bytes
     pdf: bytes
 
-
-@dataclass(frozen=True)
-class _Line:
-    x: np.ndarray
-    y: np.ndarray
-    colour: str
-    style: str
-    least_x: float  # the lowest rate that the trials support
+    def base64(self) -> str:
+        return b64encode(self.png).decode()
 
 
-def _name(channel: str) -> str:
+@contextmanager
+def styled() -> Iterator[None]:
+    """The package's matplotlib style, within which figures are both made and saved."""
+    with mpl.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def encode(figure: Figure, suffix: str) -> bytes:
+    """The content of a figure's file."""
+    options: dict[str, Any] = {
+        "png": {"pil_kwargs": {"compress_level": 1}},
+        "pdf": {"metadata": {"CreationDate": None}},
+    }
+    content = io.BytesIO()
+    with styled():
+        figure.savefig(content, format=suffix, dpi="figure", **options.get(suffix, {}))
+    return content.getvalue()
+
+
+def channel_label(channel: str) -> str:
     return printable(channel) + (" (row-normalised)" if channel in ROW_NORMALIZED else "")
 
 
-def _curves(channels: Channels, curve: str) -> tuple[Figure, Axes, list[_Line]]:
-    """Empty axes with their legend, and the lines for them: a colour for each channel, a style for each group."""
-    split = all(
-        group in groups and curve in groups[group].curves
-        for groups in channels.values()
-        for group in ("neutral", "non-neutral")
-    )
-    styles: dict[str, Any] = {"neutral": "-", "non-neutral": "--"} if split else {"all": "-"}
-    lines, keys = [], list[tuple[Artist, str]]()
-    for number, (channel, groups) in enumerate(channels.items()):
-        colour = COLOURS[number % len(COLOURS)]
-        keys.append((Line2D([], [], color=colour), _name(channel)))
-        for group, style in styles.items():
-            if curve in (result := groups[group]).curves:
-                x, y = result.curves[curve]
-                lines.append(_Line(x, y, colour, style, result.least_rates.get(curve, 0)))
-    if split:
-        keys += [(Line2D([], [], color="0.3", linestyle=style), group) for group, style in styles.items()]
-    if any(line.least_x for line in lines):
-        keys.append((Patch(color=UNSUPPORTED_COLOUR), "too few trials"))
-    legend_inches = 0.17 * -(-len(keys) // 3) + 0.2
-    height = 3.0 + legend_inches
-    figure = Figure((WIDTH_INCHES, height))
-    axes = figure.add_axes((0.13, 0.48 / height, 0.83, 2.5 / height))
-    handles, labels = zip(*keys, strict=True)
-    figure.legend(handles, labels, loc="upper center", ncols=3, fontsize=7, columnspacing=1.2)
+def _axes(figure: Figure, channels: Channels, curve: str) -> tuple[Axes, list[tuple[Result, dict[str, Any]]]]:
+    """Axes below their legend, and the results to draw on them: a colour for each channel, a dash for each group."""
+    dashes = {"neutral": "-", "non-neutral": "--"}
+    for groups in channels.values():
+        if not all(group in groups and curve in groups[group].curves for group in dashes):
+            dashes = {"all": "-"}
+    axes = figure.add_subplot(axisbelow=True)
     axes.grid(True)
-    axes.set_axisbelow(True)
-    return figure, axes, lines
-
-
-def _cmc(channels: Channels) -> Figure:
-    figure, axes, lines = _curves(channels, "cmc")
-    for line in lines:
-        ranks, rates = line.x[:RANKS_SHOWN], 100 * line.y[:RANKS_SHOWN]
-        axes.plot(ranks, rates, line.style, color=line.colour, marker="o", markersize=2)
-    last = min(RANKS_SHOWN, max(len(line.x) for line in lines))
-    axes.set_xticks(range(1, last + 1) if last <= 10 else [1, *range(5, last + 1, 5)])
-    _percent_axis(axes, "Identification rate (%)")
-    axes.set_xlabel("Rank")
-    return figure
+    lines, legend = [], []
+    for (channel, groups), colour in zip(channels.items(), cycle(COLOURS)):
+        legend += axes.plot([], [], color=colour, label=channel_label(channel))
+        for group, dash in dashes.items():
+            if curve in groups[group].curves:
+                lines.append((groups[group], {"color": colour, "linestyle": dash}))
+    if len(dashes) > 1:
+        for group, dash in dashes.items():
+            legend += axes.plot([], [], dash, color="0.3", label=group)
+    if curve != "cmc":
+        legend += axes.plot([], [], color="0.93", linewidth=6, label="too few trials")
+    figure.legend(handles=legend, loc="upper center", ncols=3, fontsize=8, columnspacing=1.2)
+    height = 3.2 + 0.17 * ceil(len(legend) / 3)
+    figure.set_figheight(height)
+    axes.set_position((0.13, 0.48 / height, 0.83, 2.5 / height))
+    return axes, lines
 
 
 def _percent_axis(axes: Axes, label: str) -> None:
@@ -117,74 +113,82 @@ def _percent_axis(axes: Axes, label: str) -> None:
     axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
 
 
-def _lowest_power(lines: list[_Line]) -> int:
-    """The power of ten at which a false match axis starts: below the supported rates, so that their end shows."""
-    return int(np.clip(np.floor(np.log10(min(line.least_x for line in lines) / 3)), -6, -2))
+def _cmc(figure: Figure, channels: Channels) -> None:
+    axes, lines = _axes(figure, channels, "cmc")
+    for result, style in lines:
+        ranks, rates = result.curves["cmc"]
+        axes.plot(ranks[:RANKS_SHOWN], 100 * rates[:RANKS_SHOWN], marker="o", markersize=2, **style)
+    last = min(RANKS_SHOWN, len(ranks))
+    axes.set(xticks=range(1, last + 1) if last <= 10 else [1, *range(5, last + 1, 5)], xlabel="Rank")
+    _percent_axis(axes, "Recognition rate (%)")
 
 
-def _log_rates(channels: Channels, curve: str, x_label: str, y_label: str, successes: bool) -> Figure:
-    figure, axes, lines = _curves(channels, curve)
-    lowest = _lowest_power(lines)
-    for line in lines:
-        powers = np.log10(line.x.clip(10.0 ** (lowest - 1)))
-        start = max(int(np.searchsorted(powers, lowest, side="right")) - 1, 0)
-        rates = 100 * (1 - line.y if successes else line.y)
-        axes.plot(powers[start:], rates[start:], line.style, color=line.colour, drawstyle="steps-post")
-    axes.axvspan(lowest, np.log10(max(line.least_x for line in lines)), color=UNSUPPORTED_COLOUR, lw=0, zorder=0)
-    axes.set_xticks(range(lowest, 1), [f"{100 * 10.0**power:g}" for power in range(lowest, 1)])
-    axes.set(xlim=(lowest, 0), xlabel=x_label)
-    _percent_axis(axes, y_label)
-    return figure
+def _log(rates: Any) -> Any:
+    return np.log10(np.maximum(rates, 1e-12))
 
 
-def _roc(channels: Channels) -> Figure:
-    return _log_rates(channels, "det", "False accept rate (%)", "Verification rate (%)", successes=True)
+def _probit(rates: Any) -> Any:
+    return ndtri(np.clip(rates, 1e-12, 1 - 1e-12))
 
 
-def _open_set(channels: Channels) -> Figure:
-    return _log_rates(channels, "open_set", "FPIR: strangers identified (%)", "FNIR: mates missed (%)", successes=False)
+TICKS = {_log: 10.0 ** np.arange(-6, 1), _probit: np.array([1e-6, 1e-5, 1e-4, 0.001, 0.01, 0.05, 0.2, 0.5, 0.8])}
 
 
-def _det(channels: Channels) -> Figure:
-    figure, axes, lines = _curves(channels, "det")
-    for line in lines:
-        axes.plot(_probit(line.x), _probit(line.y), line.style, color=line.colour, drawstyle="steps-post")
-    x_ticks = [tick for tick in DET_TICKS if 0.99 * 10.0 ** _lowest_power(lines) <= tick <= 0.8]
-    y_ticks = [tick for tick in DET_TICKS if tick >= 0.001]
-    axes.plot([-7, 7], [-7, 7], ":", color="0.6", linewidth=0.7)
-    axes.axvspan(-7, float(_probit(max(line.least_x for line in lines))), color=UNSUPPORTED_COLOUR, lw=0, zorder=0)
-    axes.set_xticks(_probit(x_ticks), [f"{100 * tick:g}" for tick in x_ticks])
-    axes.set_yticks(_probit(y_ticks), [f"{100 * tick:g}" for tick in y_ticks])
-    axes.set(xlim=_probit([x_ticks[0], 0.8]), ylim=_probit([0.0005, 0.95]))
-    axes.set(xlabel="False match rate (%)", ylabel="False non-match rate (%)")
-    return figure
+def _error_curves(figure: Figure, channels: Channels, curve: str, scale: Callable, transform: Callable) -> Axes:
+    """`transform` of the misses against false matches, on a `scale` that starts below the supported rates."""
+    axes, lines = _axes(figure, channels, curve)
+    supported = [result.least_rates[curve] for result, _ in lines]
+    lowest = int(np.clip(np.floor(np.log10(min(supported) / 3)), -6, -2))
+    for result, style in lines:
+        false_matches, misses = result.curves[curve]
+        start = max(false_matches.searchsorted(10.0**lowest, "right") - 1, 0)
+        axes.step(scale(false_matches[start:]), transform(misses[start:]), where="post", **style)
+    axes.axvspan(scale(10.0**lowest), scale(max(supported)), color="0.93", linewidth=0, zorder=0)
+    ticks = TICKS[scale][TICKS[scale] > 0.99 * 10.0**lowest]
+    axes.set_xticks(scale(ticks), [f"{100 * tick:g}" for tick in ticks])
+    axes.set_xlim(scale(ticks[[0, -1]]))
+    return axes
 
 
-def _distributions(channels: Channels) -> Figure:
-    shown = {name: groups["all"] for name, groups in channels.items() if "distributions" in groups["all"].curves}
-    columns = min(len(shown), 2)
-    rows = -(-len(shown) // columns)
+def _roc(figure: Figure, channels: Channels) -> None:
+    axes = _error_curves(figure, channels, "det", _log, lambda misses: 100 * (1 - misses))
+    axes.set_xlabel("FAR: impostor pairs accepted (%)")
+    _percent_axis(axes, "VR: genuine pairs accepted (%)")
+
+
+def _open_set(figure: Figure, channels: Channels) -> None:
+    axes = _error_curves(figure, channels, "open_set", _log, lambda misses: 100 * misses)
+    axes.set_xlabel("FPIR: strangers accepted (%)")
+    _percent_axis(axes, "FNIR: mates missed (%)")
+
+
+def _det(figure: Figure, channels: Channels) -> None:
+    axes = _error_curves(figure, channels, "det", _probit, _probit)
+    axes.axline((0, 0), slope=1, linestyle=":", color="0.6", linewidth=0.7)
+    axes.set_yticks(_probit([0.001, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95]), ["0.1", "1", "5", "20", "50", "80", "95"])
+    axes.set(ylim=_probit([0.0005, 0.95]), xlabel="False match rate (%)", ylabel="False non-match rate (%)")
+
+
+def _distributions(figure: Figure, channels: Channels) -> None:
+    shown = [channel for channel, groups in channels.items() if "distributions" in groups["all"].curves]
+    rows = ceil(len(shown) / 2)
     height = 0.7 + max(1.4 * rows, 2.6)
-    figure = Figure((WIDTH_INCHES, height))
-    grid = figure.add_gridspec(rows, columns, left=0.05, right=0.96, bottom=0.48 / height, top=1 - 0.5 / height)
-    grid.update(hspace=0.55, wspace=0.15)
-    kinds = {"genuine": COLOURS[0], "impostor": COLOURS[4]}
-    for number, (channel, result) in enumerate(shown.items()):
-        axes = figure.add_subplot(grid[number])
-        edges, *shares = result.curves["distributions"]
-        for share, colour in zip(shares, kinds.values(), strict=True):
-            axes.fill_between(edges, np.append(share, 0), step="post", color=colour, alpha=0.55, linewidth=0)
-        axes.set(title=_name(channel), yticks=[], ylim=(0, None))
+    figure.set_figheight(height)
+    figure.subplots_adjust(left=0.05, right=0.96, bottom=0.48 / height, top=1 - 0.5 / height, hspace=0.55, wspace=0.15)
+    for number, channel in enumerate(shown, 1):
+        axes = figure.add_subplot(rows, min(len(shown), 2), number, title=channel_label(channel), yticks=[])
+        edges, *histograms = channels[channel]["all"].curves["distributions"]
+        for shares, kind, colour in zip(histograms, ("genuine", "impostor"), (COLOURS[0], COLOURS[4]), strict=True):
+            axes.fill_between(edges, np.append(shares, 0), step="post", color=colour, alpha=0.55, lw=0, label=kind)
+        axes.set_ylim(bottom=0)
         axes.xaxis.set_major_locator(MaxNLocator(4))
         axes.spines["left"].set_visible(False)
-    keys = [Patch(color=colour, alpha=0.55, linewidth=0) for colour in kinds.values()]
-    figure.legend(keys, list(kinds), loc="upper center", ncols=2, fontsize=7)
+    figure.legend(handles=axes.collections, loc="upper center", ncols=2, fontsize=8)
     figure.text(0.5, 0.1 / height, "Distance", ha="center")
-    return figure
 
 
 # name -> the curve that it needs, how to draw it, and its caption
-FIGURES: dict[str, tuple[str, Callable[[Channels], Figure], str]] = {
+FIGURES: dict[str, tuple[str, Callable[[Figure, Channels], None], str]] = {
     "cmc": ("cmc", _cmc, "CMC: how often the right person is within the first ranks."),
     "roc": ("det", _roc, "ROC: genuine pairs accepted against impostor pairs accepted."),
     "det": ("det", _det, "DET: the two errors on normal deviate scales. They are equal on the dotted line."),
@@ -193,19 +197,15 @@ FIGURES: dict[str, tuple[str, Callable[[Channels], Figure], str]] = {
 }
 
 
-def _pictures(channels: Channels, synthetic: bool) -> Iterator[Picture]:
+@styled()
+def render_figures(channels: Channels, synthetic: bool) -> list[RenderedFigure]:
+    """Every figure that the run has trials for."""
+    rendered = []
     for name, (curve, draw, caption) in FIGURES.items():
         if any(curve in groups["all"].curves for groups in channels.values()):
-            figure, png, pdf = draw(channels), io.BytesIO(), io.BytesIO()
+            figure = Figure((WIDTH_INCHES, WIDTH_INCHES), DPI)
+            draw(figure, channels)
             if synthetic:
-                figure.text(0.99, 0.01, "synthetic faces", ha="right", va="bottom", fontsize=6, color="0.4")
-            figure.savefig(png, format="png", dpi=DPI, pil_kwargs={"compress_level": 3})
-            figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-            yield Picture(name, caption, png.getvalue(), pdf.getvalue())
-
-
-def pictures(channels: Channels, synthetic: bool) -> list[Picture]:
-    """Every figure that the run has trials for."""
-    with mpl.rc_context(STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        return list(_pictures(channels, synthetic))
+                figure.text(0.99, 0.01, "synthetic faces", ha="right", va="bottom", fontsize=7, color="0.4")
+            rendered.append(RenderedFigure(name, caption, encode(figure, "png"), encode(figure, "pdf")))
+    return rendered

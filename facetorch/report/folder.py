@@ -6,7 +6,7 @@ from typing import Any
 
 from facetorch.metrics.rates import Results
 from facetorch.metrics.scores import Scores
-from facetorch.report.figures import FIGURES, pictures
+from facetorch.report.figures import FIGURES, render_figures
 from facetorch.report.formats import as_latex, as_markdown
 from facetorch.report.page import render
 from facetorch.report.tables import Metrics, headline_table, rate_names
@@ -16,15 +16,19 @@ from facetorch.storage.spreadsheet import write_csv
 
 def write_report(out: Path, scores: Scores, results: Results, scans: list[dict[str, Any]], metrics: Metrics) -> None:
     """report.html, the table in three formats, and figures/."""
-    drawn, table = pictures(results.scores, bool(metrics.get("synthetic"))), headline_table(metrics)
-    page = render(scores, results, scans, metrics, drawn)
-    texts = {"report.html": page, "table.md": as_markdown(table), "table.tex": as_latex(table)}
-    files = {name: text.encode() for name, text in texts.items()}
-    for picture in drawn:
-        files |= {f"figures/{picture.name}.png": picture.png, f"figures/{picture.name}.pdf": picture.pdf}
+    figures, table = render_figures(results.scores, bool(metrics.get("synthetic"))), headline_table(metrics)
     (out / "figures").mkdir(exist_ok=True)
-    for stale in {f"figures/{name}.{suffix}" for name in FIGURES for suffix in ("png", "pdf")} - files.keys():
-        (out / stale).unlink(missing_ok=True)
+    for name in FIGURES:  # an earlier run may have had more of them
+        (out / f"figures/{name}.png").unlink(missing_ok=True)
+        (out / f"figures/{name}.pdf").unlink(missing_ok=True)
+    files = {
+        "report.html": render(scores, scans, metrics, figures).encode(),
+        "table.md": as_markdown(table).encode(),
+        "table.tex": as_latex(table).encode(),
+    }
+    for figure in figures:
+        files[f"figures/{figure.name}.png"] = figure.png
+        files[f"figures/{figure.name}.pdf"] = figure.pdf
     for name, content in files.items():
         with replacing(out / name) as file:
             file.write(content)

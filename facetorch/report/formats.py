@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Cell:
+    """One entry of a `Table`."""
+
     text: str
     mark: str = ""  # refers to a footnote
     aside: str = ""  # such as an interval
@@ -14,6 +16,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class Table:
+    """Rows under a header, with notes below."""
+
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     labels: int  # the first columns hold words, and the rest numbers
@@ -26,26 +30,28 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
 
 
-def _lines(table: Table, escape: Callable[[str], str], mark: Callable[[str], str]) -> list[list[str]]:
-    """The header and the rows, padded into columns."""
+def _format(table: Table, style: str, escape: Callable[[str], str], mark: Callable[[str], str]) -> list[str]:
+    """The table in one of tabulate's styles, and then its notes. Cells come escaped, so tabulate only pads them."""
+    from tabulate import simple_separated_format, tabulate  # every command imports this module, for `printable`
 
     def show(cell: Cell) -> str:
-        return escape(printable(cell.text)) + (cell.mark and mark(cell.mark)) + (cell.aside and f" {cell.aside}")
+        text = escape(printable(cell.text)) + (mark(cell.mark) if cell.mark else "")
+        return f"{text} {cell.aside}" if cell.aside else text
 
-    lines = [[show(cell) for cell in row] for row in [[*map(Cell, table.header)], *table.rows]]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    pads = [str.ljust if column < table.labels else str.rjust for column in range(len(widths))]
-    return [[pad(text, width) for pad, text, width in zip(pads, line, widths, strict=True)] for line in lines]
-
-
-def _notes(table: Table, escape: Callable[[str], str], mark: Callable[[str], str]) -> list[str]:
+    body = tabulate(
+        [map(show, row) for row in table.rows],
+        [escape(printable(name)) for name in table.header],
+        simple_separated_format(" & ") if style == "latex" else style,
+        colalign=["left"] * table.labels + ["right"] * (len(table.header) - table.labels),
+        disable_numparse=True,
+    )
     footnotes = [f"{mark(sign)} {escape(note)}" for sign, note in table.footnotes.items()]
-    return [*(escape(printable(note)) for note in table.notes), *footnotes]
+    return [body, *(escape(printable(note)) for note in table.notes), *footnotes]
 
 
 def as_text(table: Table) -> str:
-    header, *rows = ("  ".join(line) for line in _lines(table, str, str))
-    return "\n".join([header, "-" * len(header), *rows, "", *_notes(table, str, str)]).rstrip()
+    body, *notes = _format(table, "simple", str, str)
+    return "\n".join([body, "", *notes]).rstrip()
 
 
 def _markdown(text: str) -> str:
@@ -54,11 +60,7 @@ def _markdown(text: str) -> str:
 
 
 def as_markdown(table: Table) -> str:
-    header, *rows = _lines(table, _markdown, _markdown)
-    dashes = ["-" * max(len(text) - 1, 1) for text in header]
-    rule = [f":{line}" if column < table.labels else f"{line}:" for column, line in enumerate(dashes)]
-    body = "\n".join(f"| {' | '.join(line)} |" for line in [header, rule, *rows])
-    return "\n\n".join([body, *_notes(table, _markdown, _markdown)]) + "\n"
+    return "\n\n".join(_format(table, "pipe", _markdown, _markdown)) + "\n"
 
 
 _LATEX = str.maketrans(
@@ -71,9 +73,9 @@ _LATEX = str.maketrans(
 
 def as_latex(table: Table) -> str:
     """A `tabular` for `\\input`, with its notes below. It needs the booktabs package."""
-    styles = (lambda text: text.translate(_LATEX)), (lambda sign: f"$^{{{sign}}}$")
-    header, *rows = (" & ".join(line) + r" \\" for line in _lines(table, *styles))
+    body, *notes = _format(table, "latex", lambda text: text.translate(_LATEX), lambda sign: f"$^{{{sign}}}$")
+    header, *rows = (rf"{line} \\" for line in body.splitlines())
     columns = "l" * table.labels + "r" * (len(table.header) - table.labels)
     lines = [r"% Needs \usepackage{booktabs}.", rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule"]
     lines += [*rows, r"\bottomrule", r"\end{tabular}", r"\par\smallskip"]
-    return "\n".join([*lines, *(rf"\par{{\footnotesize {note}\par}}" for note in _notes(table, *styles))]) + "\n"
+    return "\n".join([*lines, *(rf"\par{{\footnotesize {note}\par}}" for note in notes)]) + "\n"

@@ -1,6 +1,6 @@
 """The tables of a run, made from its metrics. Rates are percentages here."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -35,13 +35,16 @@ def label(name: str) -> str:
     return f"{rate} at {100 * float(value):g}% {limit}"
 
 
+def bounds(interval: Sequence[float] | None, show: Callable[[float], str] = percent) -> str:
+    return f"[{show(interval[0])}, {show(interval[1])}]" if interval else ""
+
+
 def rate_cell(entry: Metrics, name: str) -> Cell:
     """A rate of one `scores.<channel>.<group>` entry, with its interval and its mark."""
     if entry.get(name) is None:
         return Cell("n/a")
-    bounds = entry["intervals"][name]
-    aside = f"[{percent(bounds[0])}, {percent(bounds[1])}]" if bounds else ""
-    return Cell(percent(entry[name]), UNSUPPORTED if name in entry["unsupported"] else "", aside)
+    mark = UNSUPPORTED if name in entry["unsupported"] else ""
+    return Cell(percent(entry[name]), mark, bounds(entry["intervals"][name]))
 
 
 def channel_cell(metrics: Metrics, channel: str) -> Cell:
@@ -56,18 +59,13 @@ def footnotes(rows: Iterable[Sequence[Cell]]) -> dict[str, str]:
 def rates_table(metrics: Metrics, column: str | None = None, names: Sequence[str] = HEADLINE) -> Table:
     """A row for each channel and expression group, or for each channel and value of `column`."""
     channels = metrics["scores"] if column is None else metrics["breakdowns"][column]
-    entries = [
-        (channel, group, entry)
-        for channel, groups in channels.items()
-        for group, entry in groups.items()
-        if entry["probes"] or column is not None or group == "all"
-    ]
-    names = [name for name in names if any(name in entry for *_, entry in entries)]
-    rows = [
-        [channel_cell(metrics, channel), Cell(group), Cell(str(entry["probes"]))]
-        + [rate_cell(entry, name) for name in names]
-        for channel, group, entry in entries
-    ]
+    names = [name for name in names if name in rate_names(metrics)]
+    rows = []
+    for channel, groups in channels.items():
+        for group, entry in groups.items():
+            if entry["probes"] or column is not None or group == "all":
+                rates = [rate_cell(entry, name) for name in names]
+                rows.append([channel_cell(metrics, channel), Cell(group), Cell(str(entry["probes"])), *rates])
     return Table(["Channel", column or "Group", "Probes", *map(label, names)], rows, 2, footnotes(rows))
 
 
@@ -78,17 +76,13 @@ def rate_names(metrics: Metrics) -> list[str]:
 
 def thresholds_table(metrics: Metrics) -> Table:
     """Each operating point's threshold on all probes, and the errors that it really gives."""
-    rows = [
-        [
-            channel_cell(metrics, channel),
-            Cell(label(name), UNSUPPORTED if name in groups["all"]["unsupported"] else ""),
-            Cell("n/a" if point["threshold"] is None else f"{point['threshold']:.6g}"),
-            Cell(f"{100 * point['fmr']:.3g}"),
-            Cell(f"{100 * point['fnmr']:.3g}"),
-        ]
-        for channel, groups in metrics["scores"].items()
-        for name, point in groups["all"]["operating_points"].items()
-    ]
+    rows = []
+    for channel, groups in metrics["scores"].items():
+        for name, point in groups["all"]["operating_points"].items():
+            rate = Cell(label(name), UNSUPPORTED if name in groups["all"]["unsupported"] else "")
+            threshold = Cell("n/a" if point["threshold"] is None else f"{point['threshold']:.6g}")
+            errors = [Cell(f"{100 * point[kind]:.3g}") for kind in ("fmr", "fnmr")]
+            rows.append([channel_cell(metrics, channel), rate, threshold, *errors])
     header = ["Channel", "Operating point", "Threshold", "FMR or FPIR (%)", "FNMR or FNIR (%)"]
     note = "A distance is accepted if it is below the threshold, so tied scores are accepted or rejected together."
     return Table(header, rows, 2, footnotes(rows), [note])
@@ -99,7 +93,8 @@ def remarks(metrics: Metrics) -> list[str]:
     lines = [SYNTHETIC] if metrics.get("synthetic") else []
     lines += metrics.get("notes") or []
     enrol, acquire = metrics["failures"]["enrol"], metrics["failures"]["acquire"]
-    if failed := enrol["failed"] or acquire["failed"]:
+    failed = enrol["failed"] + acquire["failed"]
+    if failed:
         lines.append(
             f"{enrol['failed']} of {enrol['scans']} gallery scans and {acquire['failed']} of {acquire['scans']} "
             "probes failed. Their genuine pairs count as misses; scans.csv gives the reasons."
@@ -107,13 +102,12 @@ def remarks(metrics: Metrics) -> list[str]:
     entries = {channel: groups["all"] for channel, groups in metrics["scores"].items()}
     usual = min(entry["failed_genuine_pairs"] for entry in entries.values()) if failed else 0
     for channel, entry in entries.items():  # as when some scans have no texture
-        if (unscored := entry["failed_genuine_pairs"]) > usual:
-            lines.append(
-                f"{channel} has no score for {unscored} of {entry['genuine_pairs']} genuine pairs: all misses."
-            )
-    if strangers := entry.get("strangers"):
+        unscored, total = entry["failed_genuine_pairs"], entry["genuine_pairs"]
+        if unscored > usual:
+            lines.append(f"{channel} has no score for {unscored} of {total} genuine pairs: all misses.")
+    if entry.get("strangers"):
         lines.append(
-            f"Probes with no mate in the gallery: {strangers}. They are the strangers of the open-set rates. "
+            f"Probes with no mate in the gallery: {entry['strangers']}. They are the strangers of the open-set rates. "
             "A probe's own scan, or a copy of it, is no mate."
         )
     elif not entry["probes"]:
@@ -127,8 +121,7 @@ def caption(metrics: Metrics) -> str:
 
 
 def headline_table(metrics: Metrics) -> Table:
-    table = rates_table(metrics)
-    return replace(table, notes=[caption(metrics), *remarks(metrics)])
+    return replace(rates_table(metrics), notes=[caption(metrics), *remarks(metrics)])
 
 
 def closing_table(metrics: Metrics) -> str:

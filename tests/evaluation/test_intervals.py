@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 import torch
-from scipy.stats import binomtest
+from scipy.stats import binomtest, t
 from sklearn.metrics import roc_curve
 
 from experiments.interval_coverage import Population, coverage, paired_coverage
 from facetorch.metrics.bootstrap import draw_people
+from facetorch.metrics.intervals import Estimate, difference_interval
 from facetorch.metrics.rates import measure
 from facetorch.metrics.settings import Reporting
 from tests.evaluation.cases import gaussian, rates, scores_of
@@ -56,3 +57,11 @@ def test_without_errors_the_interval_is_wilsons_for_the_number_of_people():
     found = rates(gaussian(people=40, separation=20), rounds=50)["intervals"]
     assert found["rank1"] == pytest.approx(list(binomtest(40, 40).proportion_ci(method="wilson")))
     assert found["eer"] == pytest.approx(list(binomtest(0, 40).proportion_ci(method="wilson")))
+
+
+@pytest.mark.parametrize("people", [2, 3, 10, 100])
+def test_few_people_widen_an_interval_by_students_t(people):
+    rounds = torch.tensor([-0.01, 0.0, 0.01])
+    first, second = Estimate(0.5, people, 10**9, 0 * rounds), Estimate(0.5, people, 10**9, rounds)
+    expected = t.interval(0.95, people - 1, scale=0.01 * (people / (people - 1)) ** 0.5)
+    assert difference_interval(first, second) == pytest.approx(expected)

@@ -13,6 +13,7 @@ from sklearn.metrics import det_curve, roc_curve, top_k_accuracy_score
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import Run
 from facetorch.metrics.settings import Reporting
+from facetorch.metrics.worst_errors import worst_errors
 from tests.evaluation.cases import gaussian, rates, scores_of
 
 
@@ -196,7 +197,7 @@ def test_the_scores_are_left_as_they_were():
 
 
 def test_worst_errors_name_the_scans():
-    run = Run(scores_of([[1, 4, 5, 9], [2, 9, 3, 8], [6, 4.5, 5, 7], [nan] * 4], "abca", "abcb"))
-    mistakes = run.results.mistakes["shape"]
-    assert [(each.probe, each.rank, each.mate, each.rival) for each in mistakes.misses] == [(1, 3, 3, 0), (2, 2, 2, 1)]
-    assert [each.rival_distance for each in mistakes.lookalikes] == [2, 4, 4.5]
+    scores = scores_of([[1, 4, 5, 9], [2, 9, 3, 8], [6, 4.5, 5, 7], [nan] * 4], "abca", "abcb")
+    misses, lookalikes = worst_errors(scores, "shape")
+    assert [(each.probe, each.rank, each.mate, each.impostor) for each in misses] == [(1, 3, 3, 0), (2, 2, 2, 1)]
+    assert [(each.probe, each.impostor) for each in lookalikes] == [(1, 0), (0, 1), (2, 1)]

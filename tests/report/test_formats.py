@@ -53,3 +53,9 @@ def test_the_closing_table_says_which_channel_lacks_scores():
     texture[:3] = float("nan")
     text = closing_table(Run(replace(scores, channels={**scores.channels, "texture": texture})).metrics)
     assert "texture has no score for 3 of 10 genuine pairs" in text and "shape has no" not in text
+
+
+@pytest.mark.parametrize("style", [as_text, as_markdown, as_latex])
+def test_a_name_that_looks_like_a_number_stays_as_written_and_a_table_may_be_empty(style):
+    assert "007" in style(table_of("007")).split("1.0")[0]
+    assert "Name" in style(Table(["Name", "Rate"], [], 1))
