@@ -6,18 +6,48 @@ import os
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path
 
 from facetorch.datasets.names import ScanIndex, composed
 from facetorch.datasets.record import Record
-from facetorch.datasets.table import Row, read_table
 from facetorch.errors import FacetorchError
+from facetorch.io import table
+from facetorch.storage.spreadsheet import unguarded
 
 ROLES = ("gallery", "probe", "train")
 _NOSE = ("nose_x", "nose_y", "nose_z")
 _FIELDS = {"path", "subject", "role", "expression", "texture", *_NOSE}
-_NOTHING = {"", "-", "na", "n/a", "#n/a", "nan", "null"}  # what R, pandas and people write in an empty cell
+_NOTHING = table.MISSING - {"none"}  # which is an expression
+MAX_TABLE_BYTES = 256 << 20
+
+
+@dataclass(frozen=True)
+class Row:
+    place: str  # the file and line, for messages
+    cells: dict[str, str]  # by column name in lower case, without surrounding spaces
+
+
+def read_rows(path: Path, required: Sequence[str]) -> list[Row]:
+    """The rows under the first line that names the `required` columns."""
+    rows = []
+    with table.naming(path), path.open(encoding="utf-8-sig") as file:
+        if path.stat().st_size > MAX_TABLE_BYTES:
+            raise ValueError(f"a table may be at most {MAX_TABLE_BYTES >> 20} MB")
+        lines = file.readlines()
+        header_line, separator, names = table.header(lines, required)
+        for line, written in table.rows(lines, separator, header_line + 1):
+            cells = [unguarded(cell).strip() for cell in written]
+            if not any(cells) or [table.column_name(cell) for cell in cells[: len(names)]] == names:
+                continue  # files that were joined repeat their header
+            if any(cells[len(names) :]) and len(cells) > lines[header_line].count(separator) + 1:
+                raise ValueError(f"line {line}: more cells than columns; quote any cell that holds {separator!r}")
+            by_name = {name: cell for name, cell in zip_longest(names, cells, fillvalue="") if name}
+            rows.append(Row(f"{path}, line {line}", by_name))
+    if not rows:
+        raise FacetorchError(f"{path}: there are no rows under the header")
+    return rows
 
 
 def labelled(record: Record, row: Row, folder: Path) -> Record:
@@ -38,11 +68,11 @@ def labelled(record: Record, row: Row, folder: Path) -> Record:
     )
 
 
-def relabelled(records: Sequence[Record], table: Path) -> list[Record]:
+def relabelled(records: Sequence[Record], labels: Path) -> list[Record]:
     """`records` with the labels of a table whose `path` column holds the scans' names, or the ends of their paths."""
     index, result, unknown = ScanIndex(records), list(records), []
     used: dict[int, Row] = {}
-    for row in read_table(table, ["path"]):
+    for row in read_rows(labels, ["path"]):
         name = row.cells["path"]
         found = index.find(name)
         if len({records[at].path for at in found}) > 1:
@@ -52,11 +82,11 @@ def relabelled(records: Sequence[Record], table: Path) -> list[Record]:
         for at in found:
             if used.setdefault(at, row).cells != row.cells:
                 raise FacetorchError(f"{row.place}: {name!r} already has other labels, from {used[at].place}")
-            old, result[at] = records[at].subject, labelled(records[at], row, table.parent)
+            old, result[at] = records[at].subject, labelled(records[at], row, labels.parent)
             if result[at].subject.lstrip("0").casefold() == old.lstrip("0").casefold():  # spreadsheets drop zeros
                 result[at] = replace(result[at], subject=old)
     if not used:
-        raise FacetorchError(f"{table}: no row names a scan, such as {Path(records[0].path).name}")
+        raise FacetorchError(f"{labels}: no row names a scan, such as {Path(records[0].path).name}")
     renamed = [at for at in used if result[at].subject != records[at].subject]
     kept = {new.subject for old, new in zip(records, result, strict=True) if old.subject == new.subject}
     check_spellings(((used[at], result[at].subject) for at in renamed), kept)
@@ -105,12 +135,8 @@ def _nose(given: dict[str, str], row: Row) -> tuple[float, float, float] | None:
 
 
 def _number(name: str, cell: str, row: Row) -> float:
-    text = cell.replace("\N{MINUS SIGN}", "-")
-    if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
+    if re.fullmatch(r"\D?[1-9]\d{0,2},\d{3}", cell):
         raise FacetorchError(f"{row.place}: the comma in {name}={cell!r} may mark thousands or decimals; use a point")
-    try:
-        if math.isfinite(value := float(text.replace(",", "."))):
-            return value
-    except ValueError:
-        pass
-    raise FacetorchError(f"{row.place}: {name} is {cell!r}; write a plain number such as -1500.5")
+    if not table.is_number(cell) or not math.isfinite(table.number(cell)):
+        raise FacetorchError(f"{row.place}: {name} is {cell!r}; write a plain number such as -1500.5")
+    return table.number(cell)

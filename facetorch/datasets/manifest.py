@@ -3,15 +3,14 @@
 import logging
 from pathlib import Path
 
-from facetorch.datasets.labels import check_spellings, labelled, located
+from facetorch.datasets.labels import Row, check_spellings, labelled, located, read_rows
 from facetorch.datasets.record import Reader, Record
-from facetorch.datasets.table import Row, read_table
 from facetorch.errors import FacetorchError
 
 
 def read_manifest(path: Path, reader: Reader) -> list[Record]:
     """Records in the order of the rows. Paths are absolute, or relative to the manifest."""
-    rows, records = read_table(path, ["path", "subject"]), []
+    rows, records = read_rows(path, ["path", "subject"]), []
     for row in rows:
         for name in "path", "subject":
             if not row.cells[name]:

@@ -1,7 +1,5 @@
 """Reading the score files of other tools."""
 
-import csv
-import re
 from array import array
 from collections import Counter
 from collections.abc import Iterator
@@ -14,17 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from facetorch.errors import FacetorchError
 from facetorch.evaluation.archive import read_scores
 from facetorch.evaluation.bee import read_bee
+from facetorch.io import table
 from facetorch.metrics.scores import Scores
 from facetorch.storage.spreadsheet import unguarded
 
 CHANNEL = "score"
 MAX_PAIRS = 400_000_000  # in a matrix that is built from a list of pairs
 BOB_COLUMNS = ("probe_subject_id", "probe_template_id", "bio_ref_subject_id", "score")
-TITLE_LINES = 100
-_NO_SCORE = ("", "na", "n/a", "none", "null")
 
 
 @dataclass(frozen=True)
@@ -36,7 +32,7 @@ class ScoreFile:
 def read_score_file(path: Path) -> ScoreFile:
     """A NumPy matrix, a scores.npz, a BEE matrix, bob's CSV, or a matrix as text."""
     suffix = path.suffix.lower()
-    try:
+    with table.naming(path):
         if suffix == ".npz":
             return ScoreFile(read_scores(path), True)
         if suffix == ".npy":
@@ -47,14 +43,6 @@ def read_score_file(path: Path) -> ScoreFile:
             return ScoreFile(bee.values, bee.distance)
         with path.open(newline="", encoding="utf-8-sig") as file:
             return _read_text(file)
-    except FacetorchError:
-        raise
-    except OSError as error:
-        raise FacetorchError(f"{path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise FacetorchError(f"{path}: neither UTF-8 text nor named .npy, .npz or .mtx") from error
-    except (ValueError, EOFError, csv.Error) as error:
-        raise FacetorchError(f"{path}: {error}") from error
 
 
 def negated(scores: Scores) -> Scores:
@@ -72,46 +60,37 @@ def _matrix(values: np.ndarray) -> Tensor:
 
 
 def _read_text(file: TextIO) -> ScoreFile:
-    head = list(islice(file, TITLE_LINES))
-    for number, line in enumerate(head):
-        if re.search("probe_subject_id|probe_template_id|bio_ref_subject_id", line, re.IGNORECASE):
-            lines = chain(head[number:], file)
-            return ScoreFile(_read_bob(_cells(lines, max(",;\t", key=line.count), number)), False)
-    separator = next((sign for sign in ";\t," if any(sign in line for line in head if line[0] != "#")), " ")
+    top = list(islice(file, table.TOP_LINES))
+    lines = chain(top, file)
+    if any(name in line.lower() for line in top for name in BOB_COLUMNS[:3]):
+        header_line, separator, names = table.header(top, BOB_COLUMNS)
+        return ScoreFile(_read_bob(names, table.rows(lines, separator, header_line + 1)), False)
+    first = table.first_row(top, _are_scores, table.SEPARATORS + table.BLANKS)
     rows = []
-    for number, cells in _cells((line.strip(" \r\n") for line in chain(head, file)), separator, 0):
+    for line, cells in table.rows(lines, first.separator if first else ","):
         if not cells[0].startswith("#"):
-            rows.append(np.array([_number(cell, number) for cell in cells]))
+            rows.append(np.array([_score(cell, line) for cell in cells]))
             if len(rows[-1]) != len(rows[0]):
-                raise ValueError(f"line {number} has {len(rows[-1])} scores, and the first row has {len(rows[0])}")
+                raise ValueError(f"line {line} has {len(rows[-1])} scores, and the first row has {len(rows[0])}")
     if not rows:
         raise ValueError("holds no scores")
     return ScoreFile(_matrix(np.stack(rows)), None)
 
 
-def _cells(lines: Iterator[str], separator: str, skipped: int) -> Iterator[tuple[int, list[str]]]:
-    """The rows that are not blank, with their line numbers."""
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    return ((skipped + reader.line_num, cells) for cells in reader if any(cells))
+def _are_scores(cells: list[str]) -> bool:
+    return all(table.is_number(cell) or cell.lower() in table.MISSING for cell in cells[:100])
 
 
-def _number(cell: str, line: int) -> float:
+def _score(cell: str, line: int) -> float:
     try:
-        return float(cell.replace(",", "."))
-    except ValueError:
-        if cell.strip().lower() in _NO_SCORE:
-            return np.nan
-        raise ValueError(
-            f"line {line}: {cell[:40]!r} is not a number; a matrix has no labels, "
-            f"and bob's CSV has the columns {', '.join(BOB_COLUMNS)}"
-        ) from None
+        return table.number(cell)
+    except ValueError as error:
+        advice = f"a matrix has no title or labels, and bob's CSV has the columns {', '.join(BOB_COLUMNS)}"
+        raise ValueError(f"line {line}: {error}; {advice}") from None
 
 
-def _read_bob(lines: Iterator[tuple[int, list[str]]]) -> Scores:
+def _read_bob(header: list[str], lines: Iterator[tuple[int, list[str]]]) -> Scores:
     """The pairs that are listed are those that count. Other `probe_` columns are kept for breakdowns."""
-    header = [name.strip().lower() for name in next(lines)[1]]
-    if missing := [name for name in BOB_COLUMNS if name not in header]:
-        raise ValueError(f"bob's CSV needs the column {missing[0]}")
     subject, template, owner, score = map(header.index, BOB_COLUMNS)
     reference = header.index("bio_ref_template_id") if "bio_ref_template_id" in header else None
     probes: dict[tuple[str, str], int] = {}
@@ -120,7 +99,7 @@ def _read_bob(lines: Iterator[tuple[int, list[str]]]) -> Scores:
     firsts: list[list[str]] = []  # each probe's first line
     rows, columns, values = array("q"), array("q"), array("d")
     for number, cells in lines:
-        if len(cells) != len(header):
+        if len(cells) < len(header) or any(cells[len(header) :]):
             raise ValueError(f"line {number} has {len(cells)} cells, and the header has {len(header)}")
         row = probes.setdefault((cells[subject].strip(), cells[template].strip()), len(probes))
         if row == len(firsts):
@@ -131,7 +110,7 @@ def _read_bob(lines: Iterator[tuple[int, list[str]]]) -> Scores:
         scan = f"{person} #{repeats[row, person]}" if reference is None else cells[reference].strip()
         rows.append(row)
         columns.append(gallery.setdefault((person, scan), len(gallery)))
-        values.append(_number(cells[score], number))
+        values.append(_score(cells[score], number))
     if not 0 < len(probes) * len(gallery) <= MAX_PAIRS:
         raise ValueError(f"{len(probes)} probes x {len(gallery)} gallery scans; it must be 1 to {MAX_PAIRS:,} pairs")
 
@@ -146,7 +125,10 @@ def _read_bob(lines: Iterator[tuple[int, list[str]]]) -> Scores:
         for at, name in enumerate(header)
         if name.startswith("probe_") and name not in BOB_COLUMNS
     }
-    (probe_subjects, probe_paths), (gallery_subjects, gallery_paths) = (
-        [tuple(map(unguarded, names)) for names in zip(*side, strict=True)] for side in (probes, gallery)
-    )
+    probe_subjects, probe_paths = _subjects_and_paths(probes)
+    gallery_subjects, gallery_paths = _subjects_and_paths(gallery)
     return Scores({CHANNEL: matrix}, mask, probe_subjects, gallery_subjects, probe_paths, gallery_paths, labels)
+
+
+def _subjects_and_paths(scans: dict[tuple[str, str], int]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    return tuple(unguarded(subject) for subject, _ in scans), tuple(unguarded(path) for _, path in scans)

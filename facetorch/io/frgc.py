@@ -12,6 +12,7 @@ from facetorch.io.companions import Companions, find, image_beside, stem_of
 from facetorch.io.images import grid_colors
 from facetorch.io.limits import MAX_POINTS, check_length, check_limit, most_bytes, read_blocks
 from facetorch.io.polygons import stack_columns
+from facetorch.io.text import fill
 from facetorch.scan import Scan
 
 _HEADER = re.compile(rb"(?:\xef\xbb\xbf)?\s*(\d{1,9})\s+rows\s+(\d{1,9})\s+columns\s+pixels[^\r\n]*", re.I)
@@ -49,8 +50,6 @@ def read(path: Path, found: Companions) -> Scan:
 
 def _planes(blocks: Iterable[bytes], pixels: int) -> np.ndarray:
     """[4, pixels]. Each block is parsed as it is unpacked, while it is in the processor's cache."""
-    from facetorch.io.text import fill
-
     values, count, rest = np.empty(4 * pixels, np.float32), 0, b""
     for block in chain(blocks, [b""]):
         text = rest + block

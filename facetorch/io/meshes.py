@@ -15,8 +15,6 @@ from facetorch.io.images import read_texture
 from facetorch.io.limits import MAX_BYTES, MAX_PIXELS, MAX_POINTS, MAX_TRIANGLES, check_length, check_limit, read_bytes
 from facetorch.scan import Scan
 
-SUFFIXES = (".stl", ".glb", ".gltf", ".dae", ".zae", ".3mf", ".3dxml")
-
 
 def companions(path: Path) -> Companions:
     found = {name: find_named(path.parent, unquote(name)) for name in _linked_names(path)}

@@ -1,7 +1,12 @@
-"""Stanford PLY, as text or binary: clouds and meshes, with colours or textures."""
+"""Stanford PLY, as text or binary: clouds and meshes, with colours or textures.
+
+trimesh is not used: it is slow to import, takes 25 times as long on text, and splits vertices along a texture's seams.
+"""
 
 import os
 import re
+import struct
+from array import array
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,15 +16,14 @@ from facetorch.errors import ScanError
 from facetorch.io.companions import Companions, named_textures
 from facetorch.io.images import texture_map
 from facetorch.io.limits import HEAD_BYTES, MAX_POINTS, MAX_TRIANGLES, check_length, check_limit, read_bytes, read_head
-from facetorch.io.polygons import could_grow, fans, look_up, ranges, stack_columns
+from facetorch.io.polygons import could_grow, look_up, ranges, stack_columns, triangulate
 from facetorch.scan import Scan
 
-_TYPES = {
-    **{"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"},
-    **{"float": "f4", "double": "f8", "float16": "f2", "float32": "f4", "float64": "f8"},
-    **{f"{sign}int{8 * size}": f"{sign or 'i'}{size}" for sign in ("", "u") for size in (1, 2, 4, 8)},
+_TYPES = {  # in the letters that struct and NumPy share
+    **{"char": "b", "uchar": "B", "short": "h", "ushort": "H", "int": "i", "uint": "I", "float": "f", "double": "d"},
+    **{"int8": "b", "uint8": "B", "int16": "h", "uint16": "H", "int32": "i", "uint32": "I"},
+    **{"int64": "q", "uint64": "Q", "float16": "e", "float32": "f", "float64": "d"},
 }
-_BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
 _COLORS = ("red", "green", "blue"), ("diffuse_red", "diffuse_green", "diffuse_blue"), ("r", "g", "b")
 _UVS = ("s", "t"), ("texture_u", "texture_v"), ("u", "v")
 
@@ -27,8 +31,8 @@ _UVS = ("s", "t"), ("texture_u", "texture_v"), ("u", "v")
 @dataclass(frozen=True)
 class Property:
     name: str
-    dtype: np.dtype
-    size_dtype: np.dtype | None = None  # of a list's length
+    type: str = "d"
+    size_type: str | None = None  # of a list's length
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,7 @@ def scan_of(data: bytes, header: Header, found: Companions) -> Scan:
         uv, image = (None, None) if vertex_uv is None else texture_map(found.textures, vertex_uv[:, None])
         return Scan.from_arrays(points, colors, None, None if uv is None else uv[:, 0], image)
 
-    corners, polygons = fans(faces.sizes[key])
+    corners, polygons = triangulate(faces.sizes[key])
     triangles = faces.values[key].take(corners)
     uv = image = None
     if found.texture and "texcoord" in faces.sizes and np.array_equal(faces.sizes["texcoord"], 2 * faces.sizes[key]):
@@ -106,7 +110,6 @@ def _header(data: bytes) -> Header:
         raise ScanError("it is truncated: its header has no end_header")
     encoding, elements, textures = "", [], []
     for line in map(os.fsdecode, head[: end.start()].splitlines()):
-        order = _BYTE_ORDERS.get(encoding, "=")
         match line.lower().split():
             case ["format", encoding, *_]:
                 pass
@@ -116,26 +119,27 @@ def _header(data: bytes) -> Header:
                 check_limit(int(count), MAX_POINTS if name == "vertex" else MAX_TRIANGLES, f"{name} elements")
                 elements.append(Element(name, int(count)))
             case ["property", "list", size, kind, name] if elements and size in _TYPES and kind in _TYPES:
-                item = Property(name, np.dtype(order + _TYPES[kind]), np.dtype(order + _TYPES[size]))
-                elements[-1].properties.append(item)
+                elements[-1].properties.append(_property(encoding, name, kind, size))
             case ["property", kind, name] if elements and kind in _TYPES:
-                elements[-1].properties.append(Property(name, np.dtype(order + _TYPES[kind])))
+                elements[-1].properties.append(_property(encoding, name, kind, None))
             case ["element" | "property", *_]:
                 raise ScanError(f"its header has the bad line {line[:60]!r}")
-    if encoding not in _BYTE_ORDERS:
+    if encoding not in ("ascii", "binary_little_endian", "binary_big_endian"):
         raise ScanError(f"its header gives the unknown format {encoding[:30]!r}")
     return Header(encoding == "ascii", elements, textures, end.end())
 
 
+def _property(encoding: str, name: str, kind: str, size: str | None) -> Property:
+    if encoding == "ascii":  # once its numbers are parsed, a text file is a binary one whose every type is float64
+        return Property(name, "d", size and "d")
+    order = ">" if encoding == "binary_big_endian" else "<"
+    return Property(name, order + _TYPES[kind], size and order + _TYPES[size])
+
+
 def _text_tables(data: bytes, header: Header) -> dict[str, Table]:
-    """Once its numbers are parsed, a text file is a binary one whose every type is float64."""
     from facetorch.io.text import may_be_cut, numbers
 
-    values, double = numbers(data, header.end, len(data), 4 * MAX_TRIANGLES), np.dtype(np.float64)
-    elements = [
-        Element(e.name, e.count, [Property(p.name, double, p.size_dtype and double) for p in e.properties])
-        for e in header.elements
-    ]
+    values, elements = numbers(data, header.end, len(data), 4 * MAX_TRIANGLES), header.elements
     tables = _tables(values.view(np.uint8).data, 0, elements, "numbers")
     last = next((element for element in reversed(elements) if element.count and element.properties), None)
     if last and may_be_cut(data):
@@ -152,7 +156,7 @@ def _text_tables(data: bytes, header: Header) -> dict[str, Table]:
 def _tables(data: bytes | memoryview, position: int, elements: list[Element], unit: str) -> dict[str, Table]:
     tables, unit_bytes = {}, 8 if unit == "numbers" else 1
     for element in elements:
-        least = position + element.count * sum((p.size_dtype or p.dtype).itemsize for p in element.properties)
+        least = position + element.count * sum(struct.calcsize(p.size_type or p.type) for p in element.properties)
         check_length(len(data) // unit_bytes, least // unit_bytes, unit)
         if element.count and element.properties:
             tables[element.name], position = _even(data, position, element) or _ragged(data, position, element)
@@ -164,42 +168,49 @@ def _tables(data: bytes | memoryview, position: int, elements: list[Element], un
 
 def _even(data: bytes | memoryview, start: int, element: Element) -> tuple[Table, int] | None:
     """Views of an element whose rows are all laid out like the first, and where it ends. None if they are not."""
-    places, position = [], start
-    for item in element.properties:
-        size = 1
-        if item.size_dtype:
-            if position + item.size_dtype.itemsize > len(data):
-                return None
-            size = np.frombuffer(data, item.size_dtype, 1, position)[0].item()
-            if not 0 <= size < len(data):
-                return None
-            position += item.size_dtype.itemsize
-        places.append((position, int(size)))
-        position += int(size) * item.dtype.itemsize
-    table, stride = Table(), position - start
-    if start + stride * element.count > len(data):
+    offsets, sizes, first_end = _walk(data, start, element.properties, 1)
+    table, stride, count = Table(), first_end - start, element.count
+    if start + stride * count > len(data):
         return None
-    for item, (offset, size) in zip(element.properties, places, strict=True):
-        values = np.ndarray((element.count, size), item.dtype, data, offset, (stride, item.dtype.itemsize))
+    for item, offset, size in zip(element.properties, offsets[0], sizes[0], strict=True):
+        values = np.ndarray((count, size), item.type, data, offset, (stride, struct.calcsize(item.type)))
         table.values[item.name] = values.reshape(-1)
-        if item.size_dtype:
-            sizes = np.ndarray(element.count, item.size_dtype, data, offset - item.size_dtype.itemsize, (stride,))
-            if (sizes != size).any():
+        if item.size_type:
+            stated = np.ndarray(count, item.size_type, data, offset - struct.calcsize(item.size_type), (stride,))
+            if (stated != int(size)).any():
                 return None
-            table.sizes[item.name] = np.full(element.count, size)
-    return table, start + stride * element.count
+            table.sizes[item.name] = np.full(count, size)
+    return table, start + stride * count
 
 
 def _ragged(data: bytes | memoryview, start: int, element: Element) -> tuple[Table, int]:
     """An element whose lists differ in length, such as triangles mixed with quads, and where it ends."""
-    from facetorch.io.ply_rows import walk
-
-    offsets, sizes, end = walk(data, start, element.count, [(p.size_dtype, p.dtype) for p in element.properties])
+    offsets, sizes, end = _walk(data, start, element.properties, element.count)
     table = Table()
     for index, item in enumerate(element.properties):
-        width = item.dtype.itemsize
-        at_every_byte = np.ndarray(max(len(data) - width + 1, 0), item.dtype, data, 0, (1,))
-        table.values[item.name] = at_every_byte[ranges(offsets[index], sizes[index], width)]
-        if item.size_dtype:
-            table.sizes[item.name] = sizes[index]
+        width = struct.calcsize(item.type)
+        at_every_byte = np.ndarray(max(len(data) - width + 1, 0), item.type, data, 0, (1,))
+        table.values[item.name] = at_every_byte[ranges(offsets[:, index], sizes[:, index], width)]
+        if item.size_type:
+            table.sizes[item.name] = sizes[:, index]
     return table, end
+
+
+def _walk(
+    data: bytes | memoryview, position: int, properties: list[Property], rows: int
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """Where each property of each row starts [rows, P], how many values it has [rows, P], and where the rows end."""
+    layout = [(item.size_type and struct.Struct(item.size_type), struct.calcsize(item.type)) for item in properties]
+    offsets, sizes, length = array("q"), array("q"), len(data)
+    for _ in range(rows):
+        for size_type, width in layout:
+            size = 1
+            if size_type:
+                size = size_type.unpack_from(data, position)[0] if position + size_type.size <= length else -1
+                position += size_type.size
+            if not 0 <= size * width <= length - position:
+                raise ScanError("it is truncated, or its header is wrong: its lists run past its end")
+            offsets.append(position)
+            sizes.append(int(size))
+            position += sizes[-1] * width
+    return np.reshape(offsets, (rows, -1)), np.reshape(sizes, (rows, -1)), position

@@ -11,8 +11,8 @@ def ranges(starts: np.ndarray, sizes: np.ndarray, step: int = 1) -> np.ndarray:
     return np.repeat(starts - step * (np.cumsum(sizes) - sizes), sizes) + step * np.arange(sizes.sum())
 
 
-def fans(sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For polygons of `sizes` corners, listed one after another: each triangle's corners [T, 3] and polygon [T]."""
+def triangulate(sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Cuts polygons of `sizes` corners, listed in a row, into fans: each triangle's corners [T, 3] and polygon [T]."""
     if (sizes == 3).all():
         check_limit(len(sizes), MAX_TRIANGLES, "triangles")
         return np.arange(3 * len(sizes)).reshape(-1, 3), np.arange(len(sizes))

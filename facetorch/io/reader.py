@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from importlib import import_module
+from itertools import chain
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -12,25 +14,26 @@ import numpy as np
 from isal import isal_zlib
 
 from facetorch.errors import ScanError
-from facetorch.io import bosphorus, depth, frgc, meshes, obj, off, pcd, ply, rap3df, vrml, xyz
+from facetorch.io import depth
 from facetorch.io.companions import Companions
 from facetorch.scan import Scan
 
-# Each module has `companions(path)` and `read(path, companions)`, and `is_scan(path)` if its suffix has other uses.
-_FORMATS: dict[str, ModuleType] = {
-    **dict.fromkeys((".ply", ".ply.gz"), ply),
-    **dict.fromkeys((".abs", ".abs.gz"), frgc),
-    **dict.fromkeys((".obj", ".obj.gz"), obj),
-    **dict.fromkeys((".wrl", ".wrl.gz", ".wrz", ".vrml"), vrml),
-    **dict.fromkeys(meshes.SUFFIXES, meshes),
-    ".bnt": bosphorus,
-    ".off": off,
-    ".pcd": pcd,
-    ".data": rap3df,
-    **dict.fromkeys((".png", ".tif", ".tiff", ".pgm", ".npy"), depth),
-    **dict.fromkeys((".xyz", ".xyz.gz", ".xyzn", ".xyzrgb", ".pts", ".csv", ".tsv", ".txt", ".asc"), xyz),
+# The modules of this package that parse files, each imported when first needed. Each has `read(path, companions)`;
+# `companions(path)` if it opens other files; and `is_scan(path)` if its suffixes have other uses.
+_SUFFIXES = {
+    "ply": (".ply", ".ply.gz"),
+    "frgc": (".abs", ".abs.gz"),
+    "obj": (".obj", ".obj.gz"),
+    "vrml": (".wrl", ".wrl.gz", ".wrz", ".vrml"),
+    "meshes": (".stl", ".glb", ".gltf", ".dae", ".zae", ".3mf", ".3dxml"),
+    "bosphorus": (".bnt",),
+    "off": (".off",),
+    "pcd": (".pcd",),
+    "rap3df": (".data",),
+    "depth": (".png", ".tif", ".tiff", ".pgm", ".npy"),
+    "xyz": (".xyz", ".xyz.gz", ".xyzn", ".xyzrgb", ".pts", ".csv", ".tsv", ".txt", ".asc"),
 }
-SCAN_SUFFIXES = tuple(_FORMATS)
+SCAN_SUFFIXES = tuple(chain.from_iterable(_SUFFIXES.values()))
 
 
 class FileReader(depth.DepthSettings):
@@ -88,7 +91,10 @@ def _has_one_color(scan: Scan) -> bool:
 
 
 def _format_of(path: Path) -> ModuleType | None:
-    return _FORMATS.get("".join(path.suffixes[-2:]).lower()) or _FORMATS.get(path.suffix.lower())
+    for name, suffixes in _SUFFIXES.items():
+        if path.name.lower().endswith(suffixes):
+            return import_module(f"facetorch.io.{name}")
+    return None
 
 
 def _locate(path: Path, texture: str) -> tuple[ModuleType, Companions]:
@@ -100,7 +106,7 @@ def _locate(path: Path, texture: str) -> tuple[ModuleType, Companions]:
         raise ScanError(f"its suffix is not one of {known}")
     if not path.stat().st_size:
         raise ScanError("it is empty")
-    found = module.companions(path)
+    found = module.companions(path) if hasattr(module, "companions") else Companions()
     return module, replace(found, textures=(Path(texture),), materials=(), missing=()) if texture else found
 
 

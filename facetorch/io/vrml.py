@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,13 +11,11 @@ from facetorch.errors import ScanError
 from facetorch.io.companions import IMAGE_SUFFIXES, Companions, named_textures
 from facetorch.io.images import texture_map
 from facetorch.io.limits import MAX_NESTING, MAX_NODES, MAX_POINTS, MAX_TRIANGLES, check_limit, read_bytes
-from facetorch.io.polygons import fans, look_up
+from facetorch.io.polygons import look_up, triangulate
+from facetorch.io.vrml_nodes import Node, parse
 from facetorch.scan import Scan
 
-if TYPE_CHECKING:
-    from facetorch.io.vrml_nodes import Node
-
-State = dict[str, "Node"]  # the nodes that apply to a shape, by their role
+State = dict[str, Node]  # the nodes that apply to a shape, by their role
 
 _ROLES = {
     **dict.fromkeys(("Coordinate", "Coordinate3"), "points"),
@@ -42,8 +39,6 @@ def companions(path: Path) -> Companions:
 
 
 def read(path: Path, found: Companions) -> Scan:
-    from facetorch.io.vrml_nodes import parse
-
     shapes = _shapes(parse(read_bytes(path)))
     offsets: dict[Node, int] = {}  # of each list of points, which shapes may share
     tables: dict[Node, np.ndarray] = {}
@@ -62,7 +57,7 @@ def read(path: Path, found: Companions) -> Scan:
         vertices = look_up(np.arange(len(tables[source])), indices[is_corner], "vertex")
         sizes = np.diff(np.flatnonzero(~is_corner), prepend=-1, append=len(indices)) - 1
         sizes = sizes[sizes > 0]
-        corners, _ = fans(sizes)
+        corners, _ = triangulate(sizes)
         triangle_count += len(corners)
         check_limit(triangle_count, MAX_TRIANGLES, "triangles")
         triangles.append(offsets[source] + vertices.take(corners))
@@ -80,12 +75,12 @@ def read(path: Path, found: Companions) -> Scan:
     return Scan.from_arrays(points, None if np.isnan(colors).all() else colors, np.concatenate(triangles), uv, image)
 
 
-def _shapes(root: "Node") -> list[tuple["Node", State]]:
+def _shapes(root: Node) -> list[tuple[Node, State]]:
     """Each face set or point set, with the nodes that apply to it."""
     visits = parsed_bytes = 0
     placements = set()
 
-    def visit(node: "Node", state: State, moves: list[bytes], depth: int) -> Iterator[tuple["Node", State]]:
+    def visit(node: Node, state: State, moves: list[bytes], depth: int) -> Iterator[tuple[Node, State]]:
         nonlocal visits, parsed_bytes
         visits += 1
         check_limit(visits, MAX_NODES, "nodes or more once USE is expanded")
@@ -118,7 +113,7 @@ def _shapes(root: "Node") -> list[tuple["Node", State]]:
     return shapes
 
 
-def _move(node: "Node") -> list[bytes]:
+def _move(node: Node) -> list[bytes]:
     """The values by which a transform moves things; empty if it does not."""
     if node.kind not in ("Transform", "Translation", "Rotation", "Scale", "MatrixTransform"):
         return []
@@ -130,7 +125,7 @@ def _move(node: "Node") -> list[bytes]:
     ]
 
 
-def _own_indices(shape: "Node", names: tuple[str, ...], default: np.ndarray) -> np.ndarray:
+def _own_indices(shape: Node, names: tuple[str, ...], default: np.ndarray) -> np.ndarray:
     """A list that parallels `default`, without its -1s; or `default`, if the shape has none."""
     for name in names:
         indices = shape.numbers(name)[:, 0]
@@ -142,7 +137,7 @@ def _own_indices(shape: "Node", names: tuple[str, ...], default: np.ndarray) -> 
     return default
 
 
-def _paint(shades: np.ndarray, shape: "Node", state: State, vertices: np.ndarray, sizes: np.ndarray) -> None:
+def _paint(shades: np.ndarray, shape: Node, state: State, vertices: np.ndarray, sizes: np.ndarray) -> None:
     """Write a shape's colours, given for each vertex or for each face, onto its vertices."""
     binding = state["binding"].words.get("value", "") if "binding" in state else ""
     if "colors" in state:
@@ -163,7 +158,7 @@ def _paint(shades: np.ndarray, shape: "Node", state: State, vertices: np.ndarray
     shades[vertices] = np.repeat(values, sizes, 0) if per_face else values
 
 
-def _places(shape: "Node", state: State, vertices: np.ndarray) -> np.ndarray:
+def _places(shape: Node, state: State, vertices: np.ndarray) -> np.ndarray:
     """Each corner's texture coordinates [C, 2]."""
     indices = _own_indices(shape, ("texCoordIndex", "textureCoordIndex"), vertices)
     return look_up(state["places"].numbers("point", 2), indices, "texture coordinate")

@@ -1,34 +1,35 @@
 """Tables of points as text: XYZ, CSV, TSV and PTS, with or without a header."""
 
 import codecs
-import csv
 import re
 from dataclasses import dataclass
+from itertools import dropwhile
 from pathlib import Path
 
 import numpy as np
 
 from facetorch.errors import ScanError
+from facetorch.io import table
 from facetorch.io.companions import Companions
 from facetorch.io.limits import HEAD_BYTES, MAX_POINTS, check_length, check_limit, read_bytes, read_head
 from facetorch.scan import Scan
 
-_NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:\.\d*|,\d+)?|[.,]\d+)(?:e[-+]?\d+)?|nan|inf)", re.I | re.A)
-_NAME = re.compile(r"[#/%\s]*(?:(?:points?|pos|position|coord)[._ ]?)?([a-z]+?)(?:[ _]+(?:mm|cm|m)|\s*[(\[]\w+[)\]])?")
+_NAME = re.compile(r"[#/%\s]*(?:(?:points?|pos|position|coord)[._ ]?)?([a-z]+?)(?:[ _]+(?:mm|cm|m))?")
+_UNIT = re.compile(r" *[(\[]\w+[)\]]")
+_PARAVIEW_NAMES = {"points:0": "x", "points:1": "y", "points:2": "z"}
 _COLOR_NAMES = ("r", "g", "b"), ("red", "green", "blue"), ("rf", "gf", "bf")
-_LONGEST_HEADER = 4096
+_SEPARATORS = table.SEPARATORS + table.BLANKS
 LEAST_ROWS = 200  # a shorter table found in a folder lists landmarks or results, not a surface
 MOST_COLUMNS = 10  # without names; anything wider is an image
 
 
 @dataclass(frozen=True)
 class Layout:
-    start: int  # of the first row of numbers
-    separator: str  # a space stands for any run of blanks
+    skip: int  # lines above the first row of numbers
+    separator: str
     columns: int
     wanted: list[int]  # the columns to read
     names: list[str]  # empty without a header that names x, y and z
-    promised: int = 0  # rows, as a PTS file states them
 
 
 def is_scan(path: Path) -> bool:
@@ -43,45 +44,65 @@ def is_scan(path: Path) -> bool:
     return long_enough and not {"path", "subject"} & set(layout.names)
 
 
-def companions(path: Path) -> Companions:
-    return Companions()
-
-
 def read(path: Path, found: Companions) -> Scan:
-    from facetorch.io.cells import table
     from facetorch.io.text import may_be_cut
 
     data = _utf8(read_bytes(path))
     layout = _layout(data[:HEAD_BYTES])
-    sample = data[layout.start : layout.start + 2000]
-    comma_in_number = re.search(rb'"-?\d+,\d+"' if layout.separator == "," else rb"\d,\d", sample)
-    decimal = "," if comma_in_number and not re.search(rb"\d\.\d", sample) else "."
-    rows = table(data, layout.start, layout.columns, layout.wanted, layout.separator, decimal)
-    check_length(len(rows), layout.promised, "points")
-    if not layout.names:
-        rows = _without_row_numbers(rows)
-    if (layout.columns - 1 in layout.wanted[:3] or (not layout.names and rows.shape[1] == 3)) and may_be_cut(data):
+    rows = _rows(data, layout)
+    check_limit(len(rows), MAX_POINTS, "points")
+    count_line = re.match(rb"[ \t]*(\d{1,12})[ \t]*[\r\n]", data)  # as in a PTS file
+    if count_line and layout.skip == 1:
+        check_length(len(rows), int(count_line[1]), "points")
+    if not layout.names and _has_row_numbers(rows):
+        rows = rows[:, 1:]
+    ends_in_coordinate = layout.columns - 1 in layout.wanted[:3] if layout.names else rows.shape[1] == 3
+    if ends_in_coordinate and may_be_cut(data):
         rows = rows[:-1]
     if not layout.names:
         return scan_from_rows(rows)
     return Scan.from_arrays(rows[:, :3], rows[:, 3:] if rows.shape[1] > 3 else None)
 
 
-def _without_row_numbers(rows: np.ndarray) -> np.ndarray:
-    numbered = rows.shape[1] > 3 and len(rows) > 3 and rows[0, 0] in (0, 1) and (np.diff(rows[:, 0]) == 1).all()
-    return rows[:, 1:] if numbered else rows
+def _rows(data: bytes, layout: Layout) -> np.ndarray:
+    """The wanted columns [N, C]. Lines of plain numbers are parsed in a compiled loop, and the others one by one."""
+    from facetorch.io.text import line_at, line_starts, number_rows
+
+    starts = line_starts(data)[layout.skip :]
+    sample = data[starts[0] : starts[0] + 2000] if len(starts) else b""
+    comma_in_number = re.search(rb'"-?\d+,\d+"' if layout.separator == "," else rb"\d,\d", sample)
+    decimal_mark = "," if comma_in_number and not re.search(rb"\d\.\d", sample) else "."
+    check_limit(len(starts) * layout.columns, MOST_COLUMNS * MAX_POINTS, "cells")
+    rows, counts = number_rows(data, starts, layout.columns, layout.separator, decimal_mark)
+    for row in np.flatnonzero((counts != layout.columns) & (counts != 0)).tolist():
+        line = line_at(data, starts[row]).decode(errors="replace")
+        try:
+            cells = table.split(line, layout.separator)
+            present = len(cells) if layout.separator == table.BLANKS else line.count(layout.separator) + 1
+            if len(cells) > layout.columns or present <= max(layout.wanted):
+                raise ValueError(f"it does not have the {layout.columns} columns of the first")
+            cells += [""] * layout.columns
+            rows[row, layout.wanted] = [table.number(cells[column], decimal_mark) for column in layout.wanted]
+        except ValueError as error:
+            raise ScanError(f"line {layout.skip + row + 1}: {error}") from error
+    return rows.compress(counts != 0, 0)[:, layout.wanted]
+
+
+def _has_row_numbers(rows: np.ndarray) -> bool:
+    return rows.shape[1] > 3 and len(rows) > 3 and rows[0, 0] in (0, 1) and bool((np.diff(rows[:, 0]) == 1).all())
 
 
 def scan_from_rows(rows: np.ndarray) -> Scan:
     """From unnamed columns: x, y, z, then perhaps an intensity, normals and colours."""
-    check_limit(len(rows), MAX_POINTS, "points")
     sample = rows[:: len(rows) // 1000 + 1]
     sample = sample[np.isfinite(sample).all(1)].astype(np.float64)
-    starts = {6: (3,), 7: (4, 3), 9: (3, 6), 10: (3, 6, 4, 7)}.get(rows.shape[1], ())
+    starts = {6: (3,), 7: (4, 3), 9: (3, 6), 10: (3, 6, 4, 7)}.get(rows.shape[1], ())  # where colours may start
     if rows.shape[1] == 7 and len(sample) and (sample[:, 6] == sample[0, 6]).all():
         starts = (3,)  # a constant alpha comes last
-    start = next((start for start in starts if _are_colors(sample[:, start : start + 3])), None)
-    return Scan.from_arrays(rows[:, :3], None if start is None else rows[:, start : start + 3])
+    for start in starts:
+        if _are_colors(sample[:, start : start + 3]):
+            return Scan.from_arrays(rows[:, :3], rows[:, start : start + 3])
+    return Scan.from_arrays(rows[:, :3])
 
 
 def _are_colors(values: np.ndarray) -> bool:
@@ -96,50 +117,41 @@ def _utf8(data: bytes) -> bytes:
     return data.removeprefix(codecs.BOM_UTF8)
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    cells = line.replace('"', "").split() if separator == " " else next(csv.reader([line], delimiter=separator), [])
-    cells = [cell.strip() for cell in cells]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
-
-
 def _layout(head: bytes) -> Layout:
-    """From the first line that is a header or a row of numbers. What lies above that is a title or a count."""
-    lines = head.splitlines(keepends=True)[:1000]
-    start = promised = 0
-    for number, raw in enumerate(lines):
-        line = raw[:_LONGEST_HEADER].decode(errors="replace").rstrip("\r\n")
-        below = lines[number + 1 : number + 100]
-        first = next((row for row, later in enumerate(below) if re.search(rb"\d", later)), 0)  # past a row of units
-        first_row = b"".join(below[first : first + 1]).decode(errors="replace").rstrip("\r\n")
-        if layout := _header(line, first_row, start + len(raw) + sum(map(len, below[:first]))):
-            return layout
-        for separator in "; ,":
-            cells = _cells(line, separator)
-            wanted = [column for column, cell in enumerate(cells) if cell]
-            if len(wanted) >= 3 and all(map(_NUMBER.fullmatch, cells[wanted[0] :])):
-                if len(wanted) > MOST_COLUMNS:
-                    raise ScanError(f"it has {len(wanted)} columns, and no header that names x, y and z")
-                if separator != " " and cells[wanted[0] :] == list(map(str, range(len(wanted)))):
-                    start += len(raw)  # the header that pandas gives to unnamed columns
-                return Layout(start, separator, len(cells), wanted, [], promised)
-        promised = int(line) if number == 0 and re.fullmatch(r"\s*[0-9]{1,12}\s*", line) else 0
-        start += len(raw)
-    raise ScanError("it has neither a header that names x, y and z nor a row of three or more numbers")
+    """From the first header that fits the row below it, or else from the first row of numbers."""
+    lines = [line[:4096].decode(errors="replace") for line in head.splitlines()[: table.TOP_LINES]]
+    numbers = table.first_row(lines, _are_numbers, _SEPARATORS)
+    titles = [_UNIT.sub("", line).lstrip("#/% ") for line in lines[: numbers.line if numbers else None]]
+    while header := table.first_row(titles, lambda cells: {"x", "y", "z"} <= set(_names(cells)), _SEPARATORS):
+        names = _names(header.cells)
+        below = range(header.line + 1, len(lines))
+        skip = next((index for index in below if re.search(r"\d", lines[index])), header.line + 1)  # past the units
+        row = lines[skip] if skip < len(lines) else ""
+        # A header in a comment may be separated otherwise than the rows.
+        fitting = [each for each in header.separator + _SEPARATORS if len(table.split(row, each)) == len(names)]
+        if fitting or header.separator != table.BLANKS:
+            colors = next((rgb for rgb in _COLOR_NAMES if set(rgb) <= set(names)), ())
+            wanted = [names.index(name) for name in ("x", "y", "z", *colors)]
+            return Layout(skip, fitting[0] if fitting else header.separator, len(names), wanted, names)
+        titles[header.line] = ""  # a title that mentions x y z
+    if numbers is None:
+        raise ScanError("it has neither a header that names x, y and z nor a row of three or more numbers")
+    wanted = [column for column, cell in enumerate(numbers.cells) if cell]
+    if len(wanted) > MOST_COLUMNS:
+        raise ScanError(f"it has {len(wanted)} columns, and no header that names x, y and z")
+    skip = numbers.line
+    if numbers.separator in ",;" and numbers.cells[wanted[0] :] == [str(column) for column in range(len(wanted))]:
+        skip += 1  # the header that pandas gives to unnamed columns
+    return Layout(skip, numbers.separator, len(numbers.cells), wanted, [])
 
 
-def _header(line: str, first_row: str, start: int) -> Layout | None:
-    """The layout that `line` gives, if it names x, y and z. A comment may be separated otherwise than the rows."""
-    for separator in ";\t, ":
-        text = re.sub(r"^[#/%\s]+|\s*[(\[]\w+[)\]]", "", line) if separator == " " else line
-        text = re.sub(r"(?i)points:([012])", lambda axis: "xyz"[int(axis[1])], text)  # ParaView
-        names = [name[1] if (name := _NAME.fullmatch(cell)) else "" for cell in _cells(text.lower(), separator)]
-        if not {"x", "y", "z"} <= set(names):
-            continue
-        used = max(";\t, ", key=lambda other: (len(_cells(first_row, other)) == len(names), other == separator))
-        if used == " " and len(_cells(first_row, used)) != len(names):
-            continue  # a title that mentions x y z, or names with spaces in them
-        colors = next((rgb for rgb in _COLOR_NAMES if set(rgb) <= set(names)), ())
-        return Layout(start, used, len(names), [names.index(name) for name in (*"xyz", *colors)], names)
-    return None
+def _are_numbers(cells: list[str]) -> bool:
+    """Whether three or more numbers follow any empty cells."""
+    filled = list(dropwhile(lambda cell: not cell, cells))
+    return len(filled) >= 3 and all(map(table.is_number, filled))
+
+
+def _names(cells: list[str]) -> list[str]:
+    """Column names without prefixes and units: `Position.X` and `x_mm` are both `x`."""
+    matches = [_NAME.fullmatch(_PARAVIEW_NAMES.get(cell.lower(), cell.lower())) for cell in cells]
+    return [match[1] if match else "" for match in matches]

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from math import inf
 
-from facetorch.datasets.table import column_name
 from facetorch.errors import FacetorchError
+from facetorch.io.table import column_name
 from facetorch.metrics.scores import Scores
 
 Group = tuple[bool, ...]  # for each probe, whether it belongs

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from facetorch.datasets import Auto, table
+from facetorch.datasets import Auto, labels
 from facetorch.errors import FacetorchError, ScanError
 
 CLEAN = """path,subject,role,expression,nose_x,nose_y,nose_z,site
@@ -58,8 +58,8 @@ def test_a_manifest_as_people_save_it(tmp_path, name):
     [
         ("", "empty"),
         (HEADER, "no rows"),
-        ("path subject\na.ply a", "separate the columns with commas"),
-        ("file,subject\na.ply,a", "columns path and subject; found 'file, subject'"),
+        ("path subject\na.ply a", "such as 'path,subject'; found 'path subject'"),
+        ("file,subject\na.ply,a", "such as 'path,subject'; found 'file, subject'"),
         ("path,subject,Path\na,b,c", "'path' appears twice"),
         ("Title\npath,subject\n\na.ply,", "line 4: the subject is empty"),
         ("path,subject\n,a", "line 2: the path is empty"),
@@ -87,7 +87,7 @@ def test_a_file_listed_twice_is_named_unless_it_has_two_roles(tmp_path, caplog, 
 
 
 def test_a_huge_table_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(table, "MAX_TABLE_BYTES", 100)
+    monkeypatch.setattr(labels, "MAX_TABLE_BYTES", 100)
     with pytest.raises(FacetorchError, match="at most"):
         read(tmp_path, CLEAN)
 

@@ -95,7 +95,7 @@ def test_unpacking_stops_at_the_limit(name, tmp_path, monkeypatch):
         read_scan(tmp_path / name)
 
 
-@pytest.mark.parametrize(("name", "module"), [("obj", "obj_lines"), ("xyz", "cells"), ("vrml1", "vrml")])
+@pytest.mark.parametrize(("name", "module"), [("obj", "obj"), ("xyz", "xyz"), ("vrml1", "vrml")])
 def test_formats_without_a_count_have_the_same_limit(name, module, tmp_path, monkeypatch):
     monkeypatch.setattr(f"facetorch.io.{module}.MAX_POINTS", 100)
     with pytest.raises(ScanError, match="limit"):

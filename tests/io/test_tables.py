@@ -65,10 +65,10 @@ def test_the_same_points(name, encoding, tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("1 2 3\n4 5\n6 7 8\n", "line 2 does not have the 3 columns"),
-        ("1 2 3\n4 5 6 7\n", "line 2 does not have the 3 columns"),
-        ("1;2;3,5\n1.300,5;2;3\n", "line 1 has ',5'"),
-        ('x,y,z\n1.5,2.5,"1,300.5"\n', "line 2 does not have"),
+        ("1 2 3\n4 5\n6 7 8\n", "line 2: it does not have the 3 columns"),
+        ("1 2 3\n4 5 6 7\n", "line 2: it does not have the 3 columns"),
+        ("1;2;3,5\n1.300,5;2;3\n", "line 1: '3,5' is not a number"),
+        ('x,y,z\n1.5,2.5,"1,300.5"\n', "line 2: '1,300.5' is not a number"),
         ("9\n1 2 3\n", "9 points promised, 1 found"),
         ("1 " * 50 + "\n", "50 columns"),
         ("path,subject\na.ply,1\n", "neither a header"),
