@@ -17,6 +17,7 @@ from facetorch.errors import FacetorchError
 from facetorch.methods.channel import Training
 from facetorch.methods.gervei import TwoDPCA
 from facetorch.pipeline import load_faces
+from facetorch.pipeline.evaluate import run_experiment
 from facetorch.report import tables
 from facetorch.report.figures import DPI, STYLE
 from facetorch.report.formats import Cell, Table
@@ -55,7 +56,7 @@ def table1(study: Study) -> None:
         rates, times = list[Cell](), list[Cell]()
         for method, rate, time in zip(METHODS, *published, strict=True):
             config = _config(study, method, components)
-            run = config.experiment(records, study.data).run(config.start(progress=not (rows or rates)))
+            run = run_experiment(config.experiment(records, study.data), config.start(progress=not (rows or rates)))
             metrics = run.metrics
             rates += [tables.rate_cell(metrics["scores"]["shape"]["all"], "rank1"), *[Cell(str(rate))] * real]
             times += [Cell(f"{metrics['work']['scoring_seconds']['shape']:.3f}"), *[Cell(str(time))] * real]

@@ -12,6 +12,7 @@ from facetorch.cli.planner import Planner
 from facetorch.cli.schema import NOT_IN_RESULTS, Config
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import Run
+from facetorch.pipeline.evaluate import run_job
 from facetorch.report.formats import Table, as_latex, as_markdown, as_text
 from facetorch.report.tables import SYNTHETIC
 from facetorch.storage.keys import within
@@ -36,7 +37,7 @@ class Study:
     def run(self, config: Config, label: str) -> Run:
         """An ordinary run, with its report, in a subfolder of `out`. One that is already there is reused."""
         job = Planner(self.data).plan(config, self.out).job.in_subfolder(label)
-        return job.run(progress=True) or Run.load(job.folder)
+        return run_job(job, progress=True) or Run.load(job.folder)
 
     def on(self, config: Config, database: str) -> bool:
         """Whether the scans are `database`'s, so that its published figures may stand beside ours."""

@@ -12,6 +12,7 @@ _HOMES = {
     "Features": "facetorch.face",
     "Gallery": "facetorch.gallery",
     "Method": "facetorch.methods.method",
+    "Recognizer": "facetorch.methods.recognizer",
     "Scan": "facetorch.scan",
     "evaluate": "facetorch.pipeline",
     "explain": "facetorch.pictures.explanation",

@@ -23,6 +23,7 @@ ADVICE = {
     "Method": "for example facetorch.methods.lattice.LATTICE",
     "PathLike": "give a path; Scan.from_arrays(points) makes a scan from an array",
     "Tensor": "torch.as_tensor converts an array",
+    "Training": "facetorch.Recognizer(method).fit(faces, subjects) makes one and fits on it",
     "Run": "facetorch.evaluate makes one, and Run.load(folder) reads one",
 }
 NUMBERS = {int: numbers.Integral, float: numbers.Real}  # NumPy's count too

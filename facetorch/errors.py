@@ -7,3 +7,7 @@ class FacetorchError(ValueError):
 
 class ScanError(FacetorchError):
     """One scan cannot be used. A run lists it as failed and goes on."""
+
+
+class SettingError(FacetorchError):
+    """One setting is refused. The message starts with its name, so a caller can put the name of its group before it."""

@@ -15,10 +15,10 @@ from experiments.benchmarks.harness import Row, Timing, main, timed, timed_pytho
 from experiments.benchmarks.inputs import write_frgc
 from facetorch.datasets import Auto
 from facetorch.gallery import Gallery
-from facetorch.gallery.cohorts import Census, fit_cohort
+from facetorch.gallery.cohorts import Counts, fit_cohort
 from facetorch.gallery.folder import Folder
 from facetorch.gallery.history import History
-from facetorch.gallery.schema import Entry
+from facetorch.gallery.schema import StoredScan
 from facetorch.gallery.segments import SEGMENT_SCANS
 
 SEARCH_S, START_UP_S = 0.5, 2
@@ -30,7 +30,7 @@ def inflate(path: Path, people: int) -> None:
     contents = history.existing()
     real, segments, features = contents.enrolled, list(contents.index.segments), dict(contents.derived.features)
 
-    def copy(number: int) -> Entry:
+    def copy(number: int) -> StoredScan:
         scan = real[number % len(real)]
         face = scan.face.model_copy(update={"name": f"{secrets.token_hex(8)}.face.gz"})
         (contents.folder.data / face.name).hardlink_to(contents.folder.data / scan.face.name)
@@ -44,7 +44,7 @@ def inflate(path: Path, people: int) -> None:
         features[segments[-1].name] = contents.write_features({name: part[rows] for name, part in described.items()})
     contents = contents.changed(segments=tuple(segments))
     cohort = tuple(scan.face.name for scan in fit_cohort(contents.scans))
-    state = {"features": features, "fitted_on": cohort, "calibrated_at": tuple(Census.of(contents.scans))}
+    state = {"features": features, "fitted_on": cohort, "calibrated_at": tuple(Counts.of(contents.scans))}
     history.commit(contents.changed(derived=contents.derived.model_copy(update=state)))
 
 

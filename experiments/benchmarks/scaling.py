@@ -49,7 +49,7 @@ def measure(device: torch.device, quick: bool) -> Iterator[Row]:
         def read(times: int) -> Callable[[], object]:
             people = Auto(people=count, scans_per_person=1, resolution=4 * round(columns * times**0.5 / 4))
             files = Auto().records(write_frgc(Path(folder, str(times)), people.records(None)))
-            return partial(load_faces, files, work=Execution(device=str(device), cache=Cache(dir=None)).start())
+            return partial(load_faces, files, runtime=Execution(device=str(device), cache=Cache(dir=None)).start())
 
         name = f"Reading and normalising {count} scans: {columns}x{columns * 3 // 4} to ten times the points"
         yield tenfold(name, "pixels", count * columns**2 * 3 // 4, read, 2)

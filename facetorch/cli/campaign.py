@@ -16,6 +16,7 @@ from facetorch.devices import resolve_device
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import read_metrics
 from facetorch.pipeline.blocks import Shard
+from facetorch.pipeline.evaluate import run_job
 from facetorch.pipeline.experiment import device_name
 from facetorch.pipeline.job import file_name
 from facetorch.report.tables import Metrics, closing_table
@@ -45,7 +46,7 @@ def single(planner: Planner, overrides: Sequence[str], out: Path | None) -> int:
     elif launcher.kind == "basic" and config.shards == 1:
         device = resolve_device(config.device)
         print(f"Device: {device} ({device_name(device)}). Matcher: {job.experiment.matcher(device)}.", flush=True)
-        job.run(progress=True)
+        run_job(job, progress=True)
     else:
         _execute([Planned(job, config)], launcher, job.folder / LOGS)
         if (state := jobs.state(job.folder)) == "failed":

@@ -1,7 +1,6 @@
 """From a command's `key=value` overrides to validated settings."""
 
 import logging
-import re
 import sys
 from collections.abc import Sequence
 from functools import cache
@@ -10,11 +9,10 @@ from typing import Any
 
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from pydantic import ValidationError
 
 from facetorch.cli.composer import LINK, Composer, settings_class
 from facetorch.cli.schema import NOT_IN_RESULTS, OFFERED, Config, Match
-from facetorch.errors import FacetorchError
+from facetorch.errors import FacetorchError, SettingError
 from facetorch.storage.files import absolute
 from facetorch.storage.keys import flatten, plain, within
 
@@ -78,25 +76,11 @@ def build(node: Any, prefix: str = "") -> Any:
         return values
     try:
         settings = settings_class(node["_target_"])(**values)
-    except ValidationError as error:
-        raise FacetorchError(_explain(error, prefix, values)) from error
+    except SettingError as error:
+        raise FacetorchError(f"{prefix}{error}") from error
     except TypeError as error:  # an abstract class
         raise FacetorchError(f"{prefix}_target_: {error}") from error
     for name, value in values.items():
         if isinstance(value, bool) and not isinstance(getattr(settings, name), bool):  # it was taken for 0 or 1
             raise FacetorchError(f"{prefix}{name}={str(value).lower()}: should be a number")
     return settings
-
-
-def _explain(error: ValidationError, prefix: str, values: dict[str, Any]) -> str:
-    problems = error.errors()
-    first = problems[0]
-    if not first["loc"]:
-        return first["msg"].removeprefix("Value error, ")
-    name = str(first["loc"][0])
-    if first["type"] == "extra_forbidden":
-        return f"{prefix}{name}: no such setting"
-    # A field that takes several types has a message for each.
-    messages = dict.fromkeys(problem["msg"] for problem in problems if problem["loc"][:1] == first["loc"][:1])
-    text = ", or ".join(re.sub(r"^(Value error, |Input )", "", message) for message in messages)
-    return f"{prefix}{name}={values.get(name, '')}: {text}"

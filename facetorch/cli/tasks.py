@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from facetorch.pipeline.blocks import Shard
+from facetorch.pipeline.evaluate import run_job, run_shard
 from facetorch.pipeline.job import Job
 
 
@@ -23,9 +24,9 @@ class Task:
     def __call__(self, progress: bool = False) -> bool:
         try:
             if self.shard is None:
-                self.job.run(progress)
+                run_job(self.job, progress)
             else:
-                self.job.run_shard(self.shard, progress)
+                run_shard(self.job, self.shard, progress)
         except Exception as error:  # the traceback is in its folder
             print(f"facetorch: {self.job.folder.name}: {type(error).__name__}: {error}", file=sys.stderr)
             return False

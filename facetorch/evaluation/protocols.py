@@ -4,7 +4,7 @@ import hashlib
 from abc import abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import torch
 from pydantic import Field
@@ -32,6 +32,8 @@ class Protocol(Settings):
     people: Literal["all", "dev", "test"] = "all"  # tune on `dev`, then report on `test`: nobody is in both
     dev_share: float = Field(default=0.5, gt=0, lt=1)
     people_seed: int = 0  # apart from `seed`, so that repeats over `seed` never move anyone from `test` to `dev`
+
+    stage_version: ClassVar[int] = 1  # of every built-in protocol
 
     def split(self, records: Sequence[Record]) -> Split:
         left_out = self._left_out({record.subject for record in records if record.role != "train"})

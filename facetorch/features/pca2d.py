@@ -1,29 +1,27 @@
 """2DPCA and (2D)^2 PCA of range images (Gervei et al., section III)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
 
-from facetorch.devices import batch_size
 
-
-def principal_axes(images: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+def principal_axes(batches: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
     """X [W, W] and Z [H, H]: the eigenvectors of equations 3 and 6 as float64 columns, largest eigenvalue first.
 
-    `images` holds one or more stacks [N, H, W], which are read in parts and never joined.
+    `batches` of images [N, H, W] are read once, and never joined.
     """
-    size = batch_size(images[0].device, 32 * images[0].shape[1:].numel())
-    parts = [part for stack in images if len(stack) for part in stack.split(size)]
-    count = sum(len(part) for part in parts)
-    mean = torch.stack([part.sum(0, dtype=torch.float64) for part in parts]).sum(0) / count
-    across, down = mean.new_zeros(mean.shape[1], mean.shape[1]), mean.new_zeros(len(mean), len(mean))
-    for part in parts:
-        centred = part - mean
-        rows, columns = centred.flatten(0, 1), centred.mT.flatten(0, 1)
-        across.addmm_(rows.T, rows, alpha=1 / count)
-        down.addmm_(columns.T, columns, alpha=1 / count)
-    return _eigenvectors(across), _eigenvectors(down)
+    count = 0
+    total = across = down = torch.tensor(0.0, dtype=torch.float64, device="cpu")
+    for batch in batches:
+        images = batch.double()
+        rows, columns = images.flatten(0, 1), images.mT.flatten(0, 1)
+        count += len(images)
+        total = total + images.sum(0)
+        across = across + rows.T @ rows
+        down = down + columns.T @ columns
+    mean = total / count
+    return _eigenvectors(across / count - mean.T @ mean), _eigenvectors(down / count - mean @ mean.T)
 
 
 def _eigenvectors(covariance: Tensor) -> Tensor:

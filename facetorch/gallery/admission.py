@@ -7,11 +7,10 @@ from facetorch.errors import FacetorchError
 from facetorch.gallery.contents import Contents
 from facetorch.gallery.inputs import Labelled, normalized, path_of
 from facetorch.gallery.results import Enrolment
-from facetorch.gallery.schema import Entry
+from facetorch.gallery.schema import StoredScan
 from facetorch.methods.method import Method
 from facetorch.normalize import Normalize
-from facetorch.pipeline.features import learns
-from facetorch.pipeline.work import Work
+from facetorch.pipeline.work import Runtime
 from facetorch.report.formats import printable
 
 
@@ -26,14 +25,14 @@ def _check_spellings(contents: Contents, subjects: Sequence[str]) -> None:
 
 
 def admit(
-    contents: Contents, scans: Sequence[Labelled], method: Method, settings: Normalize, work: Work
-) -> Iterator[tuple[int, Enrolment, Entry | None]]:
+    contents: Contents, scans: Sequence[Labelled], method: Method, settings: Normalize, runtime: Runtime
+) -> Iterator[tuple[int, Enrolment, StoredScan | None]]:
     """For each item: its place, what became of it, and its entry if its face was written."""
     items, subjects, guessed = zip(*scans, strict=True)
     _check_spellings(contents, subjects)
     roles = [item.role if isinstance(item, Record) else "" for item in items]
     unwanted = {"probe": "its role is probe"}
-    if not any(map(learns, method.channels.values())):
+    if not method.learns:
         unwanted["train"] = "its role is train, and this method learns nothing"
     for place, role in enumerate(roles):
         if role in unwanted:
@@ -43,12 +42,12 @@ def admit(
     owners = {scan.digest: scan.subject for scan in contents.scans}
     people = set(owners.values())
     present = {(scan.digest, scan.train) for scan in contents.scans}
-    for batch in normalized([items[place] for place in wanted], settings, work):
+    for batch in normalized([items[place] for place in wanted], settings, runtime):
         for row, (at, reason) in enumerate(zip(batch.places, batch.reasons, strict=True)):
             place = wanted[at]
             path, subject, train = path_of(items[place]), subjects[place], roles[place] == "train"
             digest, textured = f"{int(batch.faces.digest[row]):016x}", bool(batch.faces.textured[row])
-            if not reason and method.shape.needs_texture and not textured:
+            if not reason and method.channels[method.primary].needs_texture and not textured:
                 reason = "it has no texture, and this method needs it"
             if not reason and guessed[place] and subject in people and digest not in owners:
                 reason = f"somebody is already enrolled as {subject!r}, its file's name; say whose it is with --subject"
@@ -63,5 +62,7 @@ def admit(
                 people.add(subject)
                 face = contents.write_face(batch.faces, row)
                 source = printable(path)
-                entry = Entry(subject=subject, train=train, source=source, digest=digest, textured=textured, face=face)
+                entry = StoredScan(
+                    subject=subject, train=train, source=source, digest=digest, textured=textured, face=face
+                )
                 yield place, Enrolment(path, subject, "training" if train else "enrolled"), entry

@@ -1,15 +1,17 @@
 """From the distances of strangers to a threshold for any error rate."""
 
 import math
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Mapping, Sequence
+from itertools import compress, product
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from facetorch.errors import FacetorchError
-from facetorch.matching.fusion import fuse_fixed, impostor_statistics
+from facetorch.methods.recognizer import Recognizer
 from facetorch.settings import Settings
 
 KNOTS, MIN_PAIRS = 12, 30
@@ -32,7 +34,8 @@ class Tail(Settings):
     def of(cls, distances: Tensor, floor: float) -> Self:
         """The few lowest are not used, so that one person enrolled under two names does not lock everyone out."""
         ranked = distances[distances.isfinite()].double().sort().values.numpy()
-        if (count := len(ranked)) < MIN_PAIRS:
+        count = len(ranked)
+        if count < MIN_PAIRS:
             raise FacetorchError(f"the method gave a distance for only {count} pairs of people, too few to calibrate")
 
         def quantiles(first: int, last: int) -> tuple[np.ndarray, np.ndarray]:
@@ -55,33 +58,39 @@ class Tail(Settings):
 
 
 class Calibration(Settings):
-    statistics: tuple[tuple[float, float], ...]  # the impostors' mean and deviation in each channel that is fused
-    tails: tuple[Tail, ...]  # of pairs that have the first channel only, then the first two
-    caution: float = 1  # error rates are divided by this
+    """Thresholds for the fused distance."""
+
+    tails: dict[str, Tail]  # for each set of channels that a pair can have, such as "shape" and "shape+texture"
+    margin: float = 1  # error rates are divided by this
     calibrated: bool = True  # measured on the gallery's own people; otherwise the fallback
 
+    stage_version: ClassVar[int] = 1  # covers the choice of scans, the strangers and the fallback too
+
     @classmethod
-    def of(cls, distances: Sequence[Tensor], caution: float = 1, calibrated: bool = True) -> Self:
-        """`distances` has each channel's for the same impostor pairs, with NaN where a pair lacks that channel."""
-        channels = [channel[None] for channel in distances]
-        statistics = tuple(impostor_statistics(channel, channel.isfinite()) for channel in channels)
-        perfect, tails = torch.zeros(1, 1, device="cpu"), []
-        for count in range(1, len(channels) + 1):
-            fused = fuse_fixed(channels[:count], statistics[:count])[channels[count - 1].isfinite()]
-            tails.append(Tail.of(fused, float(fuse_fixed([perfect] * count, statistics[:count]))))
-        return cls(statistics=statistics, tails=tuple(tails), caution=caution, calibrated=calibrated)
+    def of(
+        cls, recognizer: Recognizer, strangers: Mapping[str, Tensor], margin: float = 1, calibrated: bool = True
+    ) -> Self:
+        """`strangers` has each channel's distances for the same pairs, with NaN where a pair lacks that channel."""
+        primary, *others = recognizer.fused_channels
+        tails = {}
+        for chosen in product([False, True], repeat=len(others)):
+            names = [primary, *compress(others, chosen)]
+            # A perfect match comes first, and then the pairs that have all of these channels.
+            has_all = torch.stack([strangers[name] for name in names]).isfinite().all(0)
+            distances = {name: pad(values[None, has_all], (1, 0)) for name, values in strangers.items()}
+            for name in distances.keys() - names:
+                distances[name].fill_(torch.nan)
+            fused = recognizer.fuse(distances)[0]
+            tails["+".join(names)] = Tail.of(fused[1:], floor=float(fused[0]))
+        return cls(tails=tails, margin=margin, calibrated=calibrated)
 
-    def fuse(self, distances: Tensor) -> Tensor:
-        """[channels, P, G] to [P, G], in standard deviations from the average stranger."""
-        return fuse_fixed(list(distances[: len(self.statistics)]), self.statistics)
+    def threshold(self, names: Sequence[str], known: Tensor, rate: float) -> float:
+        """For one probe: a stranger comes under it with some scan at most at `rate`.
 
-    def threshold(self, distances: Tensor, rate: float) -> float:
-        """For one probe's `distances` [channels, G]: a stranger comes under it with some scan at most at `rate`.
-
-        Each scan gets an equal part of the rate, which is safe however alike they are. If only some pairs have
-        texture, the stricter of the two kinds' thresholds serves for all.
+        `known` [channels, G] says which of the channels `names` each pair has. Each scan gets an equal part of the
+        rate, which is safe however alike they are. If only some pairs have texture, the stricter threshold serves all.
         """
-        channels = distances[: len(self.tails), distances[0].isfinite()].isfinite().sum(0)
-        return min(
-            self.tails[count - 1].at(rate / self.caution / len(channels)) for count in channels.unique().tolist()
-        )
+        known = known[:, known[0]]
+        share = rate / self.margin / known.shape[1]
+        kinds = set(map(tuple, known.T.tolist()))
+        return min(self.tails["+".join(compress(names, kind))].at(share) for kind in kinds)

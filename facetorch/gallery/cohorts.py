@@ -4,21 +4,21 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
-from facetorch.gallery.schema import Entry
+from facetorch.gallery.schema import StoredScan
+from facetorch.methods.recognizer import MIN_PEOPLE
 
-MIN_PEOPLE = 20  # to calibrate, and with texture to calibrate that
-FIT_PEOPLE = 256  # more teach the methods little, so a larger gallery is never refitted for growing
+FIT_SCANS = 256  # more teach the methods little, so a larger gallery is never refitted for growing
 TRAIN_SCANS = 1000
 GROWTH = 1.2
 
 
-class Census(NamedTuple):
+class Counts(NamedTuple):
     scans: int
     people: int
     textured_people: int
 
     @classmethod
-    def of(cls, scans: Sequence[Entry]) -> Self:
+    def of(cls, scans: Sequence[StoredScan]) -> Self:
         return cls(len(scans), len({s.subject for s in scans}), len({s.subject for s in scans if s.textured}))
 
     def outgrows(self, then: Iterable[int], most: int | None = None) -> bool:
@@ -26,7 +26,7 @@ class Census(NamedTuple):
         return any(now > old and (now >= GROWTH * old or now == most) for now, old in zip(self, then, strict=True))
 
 
-def varied(scans: Sequence[Entry], count: int) -> list[Entry]:
+def varied(scans: Sequence[StoredScan], count: int) -> list[StoredScan]:
     """A sample that takes everyone's first scan before anyone's second, and prefers texture. Digests shuffle it."""
     seen, turns = Counter[str](), {}
     for scan in sorted(scans, key=lambda scan: not scan.textured):
@@ -35,21 +35,28 @@ def varied(scans: Sequence[Entry], count: int) -> list[Entry]:
     return sorted(scans, key=lambda scan: (turns[scan.face.name], not scan.textured, scan.digest))[:count]
 
 
-def fit_cohort(scans: Sequence[Entry]) -> list[Entry]:
-    """One enrolled scan of each person, then training scans, by whole people because they show how one face varies.
+def first_by_content(scans: Sequence[StoredScan], count: int) -> list[StoredScan]:
+    """The first scans in the recogniser's `cohort_order`."""
+    return sorted(scans, key=lambda scan: (not scan.textured, int(scan.digest, 16)))[:count]
+
+
+def fit_cohort(scans: Sequence[StoredScan]) -> list[StoredScan]:
+    """The enrolled scans, as in an evaluation; then training scans, by whole people, who show how one face varies.
 
     A fit that leans towards one person, or another scanner, makes everybody else look alike. Only a calibration would
-    notice that, so training scans wait until there is one.
+    notice that, so until there is one it takes a single scan of each person, and no training scan.
     """
     enrolled = [scan for scan in scans if not scan.train]
-    people = Census.of(enrolled).people
+    people = Counts.of(enrolled).people
+    if people < MIN_PEOPLE:
+        return varied(enrolled, people)
     train = sorted((scan for scan in scans if scan.train), key=lambda scan: (scan.subject, scan.digest))
-    return varied(enrolled, min(people, FIT_PEOPLE)) + train[: TRAIN_SCANS if people >= MIN_PEOPLE else 0]
+    return first_by_content(enrolled, FIT_SCANS) + train[:TRAIN_SCANS]
 
 
-def worth_refitting(cohort: Sequence[Entry], fitted_on: Sequence[Entry]) -> bool:
-    def census(scans: Sequence[Entry], train: bool) -> Census:
-        return Census.of([scan for scan in scans if scan.train == train])
+def worth_refitting(cohort: Sequence[StoredScan], fitted_on: Sequence[StoredScan]) -> bool:
+    def counts(scans: Sequence[StoredScan], train: bool) -> Counts:
+        return Counts.of([scan for scan in scans if scan.train == train])
 
-    limits = (False, FIT_PEOPLE), (True, TRAIN_SCANS)
-    return any(census(cohort, train).outgrows(census(fitted_on, train), most) for train, most in limits)
+    limits = (False, FIT_SCANS), (True, TRAIN_SCANS)
+    return any(counts(cohort, train).outgrows(counts(fitted_on, train), most) for train, most in limits)

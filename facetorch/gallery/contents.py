@@ -13,8 +13,9 @@ from torch import Tensor
 
 from facetorch.face import Faces, Features, Status
 from facetorch.gallery.folder import Folder
-from facetorch.gallery.schema import FILE_NAME, Derived, Entry, File, Index, Roster
-from facetorch.methods.channel import Fitted
+from facetorch.gallery.schema import FILE_NAME, Derived, File, Index, Roster, StoredScan
+from facetorch.methods.method import Method
+from facetorch.methods.recognizer import Recognizer
 
 # Format 1 keeps these fields of `Faces`, whatever that class gains later.
 FACE_FIELDS = ("depth", "mask", "measured", "colors", "pixel_mm", "pose", "nose", "residual_mm", "view")
@@ -31,27 +32,30 @@ class Contents:
     def changed(self, **fields: Any) -> Self:
         return replace(self, index=self.index.model_copy(update=fields))
 
+    def with_derived(self, **fields: Any) -> Self:
+        return self.changed(derived=self.derived.model_copy(update=fields))
+
     @property
     def derived(self) -> Derived:
         assert self.index.derived is not None
         return self.index.derived
 
-    def roster(self, segment: File) -> tuple[Entry, ...]:
+    def roster(self, segment: File) -> tuple[StoredScan, ...]:
         if segment.name not in self.loaded:
             self.loaded[segment.name] = Roster.model_validate_json(self.folder.read(segment)).scans
         return self.loaded[segment.name]
 
-    def write_roster(self, scans: Sequence[Entry]) -> File:
+    def write_roster(self, scans: Sequence[StoredScan]) -> File:
         file = self.folder.write("roster.json", Roster(scans=tuple(scans)).model_dump_json().encode())
         self.loaded[file.name] = tuple(scans)
         return file
 
     @cached_property
-    def scans(self) -> list[Entry]:
+    def scans(self) -> list[StoredScan]:
         return [scan for segment in self.index.segments for scan in self.roster(segment)]
 
     @cached_property
-    def enrolled(self) -> list[Entry]:
+    def enrolled(self) -> list[StoredScan]:
         """The scans that a search compares, in the order of `searched`."""
         return [scan for scan in self.scans if not scan.train]
 
@@ -59,7 +63,7 @@ class Contents:
     def searched(self) -> list[File]:
         return [segment for segment in self.index.segments if not self.roster(segment)[0].train]
 
-    def faces(self, scans: Sequence[Entry]) -> Faces:
+    def faces(self, scans: Sequence[StoredScan]) -> Faces:
         parts = [safetensors.torch.load(igzip.decompress(self._face_file(scan))) for scan in scans]
         return Faces(
             **{name: torch.stack([part[name] for part in parts]) for name in FACE_FIELDS},
@@ -68,20 +72,30 @@ class Contents:
             digest=torch.tensor([int(scan.digest, 16) for scan in scans], device="cpu"),
         )
 
-    def _face_file(self, scan: Entry) -> bytes:
+    def _face_file(self, scan: StoredScan) -> bytes:
         return self.folder.read(scan.face, f"restore it from a backup, or remove {scan.subject!r} and enrol them again")
 
     def write_face(self, faces: Faces, row: int) -> File:
         content = _packed({name: getattr(faces, name)[row] for name in FACE_FIELDS})
         return self.folder.write("face.gz", igzip.compress(content, 1, mtime=0))
 
-    def fitted(self) -> dict[str, Fitted]:
-        return {name: {} for name in self.derived.channels} | self._groups(self.derived.fitted)
+    def recognizer(self, method: Method, device: torch.device) -> Recognizer:
+        """As it was fitted."""
+        recognizer, fitted = Recognizer(method, device), self._groups(self.derived.fitted)
+        recognizer.channels = {name: method.channels[name] for name in self.derived.channels}
+        recognizer.fitted = {name: fitted.get(name, {}) for name in self.derived.channels}
+        recognizer.statistics = self.derived.statistics
+        return recognizer
+
+    def fit(self, recognizer: Recognizer, scans: Sequence[StoredScan]) -> None:
+        """Let the recogniser's channels learn from `scans`."""
+        faces, train = self.faces(scans), torch.tensor([scan.train for scan in scans], device="cpu")
+        recognizer.fit_channels(faces[~train], faces[train], [scan.subject for scan in scans if scan.train])
 
     def features(self, segment: File) -> dict[str, Features]:
         return {name: Features(**part) for name, part in self._groups(self.derived.features[segment.name]).items()}
 
-    def features_of(self, scans: Sequence[Entry]) -> dict[str, Features]:
+    def features_of(self, scans: Sequence[StoredScan]) -> dict[str, Features]:
         """Of any enrolled scans, reading only the segments that hold them."""
         rows = {scan.face.name: row for row, scan in enumerate(scans)}
         parts, order = [], []

@@ -15,22 +15,24 @@ from facetorch.devices import resolve_device
 from facetorch.errors import FacetorchError
 from facetorch.gallery import segments
 from facetorch.gallery.admission import admit
-from facetorch.gallery.cohorts import MIN_PEOPLE, Census
+from facetorch.gallery.cohorts import Counts
 from facetorch.gallery.contents import Contents
 from facetorch.gallery.folder import Folder
 from facetorch.gallery.history import History
 from facetorch.gallery.inputs import Probe, labelled_items, normalized, path_of, probe_items, subject_name
 from facetorch.gallery.recipe import Setup
 from facetorch.gallery.results import Decision, Enrolment, Identification, Person, Verification
-from facetorch.gallery.schema import Entry, Index
+from facetorch.gallery.schema import Index, StoredScan
 from facetorch.gallery.search import Search
-from facetorch.gallery.upkeep import Upkeep, forgetting
+from facetorch.gallery.updating import Updater, forgetting
 from facetorch.io import FileReader
 from facetorch.methods.channel import Channel
 from facetorch.methods.method import Method
+from facetorch.methods.recognizer import MIN_PEOPLE
 from facetorch.normalize import Normalize
-from facetorch.pipeline.work import Work
+from facetorch.pipeline.work import Runtime
 from facetorch.storage.files import absolute
+from facetorch.storage.keys import file_keys
 
 log = logging.getLogger(__name__)
 
@@ -70,9 +72,9 @@ class Gallery:
         self._given = None if method is None else Method.of(method), normalize, reader
         self._allowed = [allow_imports] if isinstance(allow_imports, str) else list(allow_imports)
         self._method_name = method_name
-        self._work = Work(resolve_device(device), progress=progress)
+        self._runtime = Runtime(resolve_device(device), progress=progress)
         self._history = History(Folder(self.path))
-        self._last_upkeep: Upkeep | None = None
+        self._last_updater: tuple[object, Updater] | None = None
         self._ready: _Ready | None = None
         if (contents := self._history.latest()) is not None and any(self._given):
             self._setup(contents)
@@ -93,7 +95,7 @@ class Gallery:
                 before = Contents(self._history.folder, Index())
                 self._history.commit(before)
             before.check()
-            outcomes = sorted(admit(before, scans, setup.method, setup.normalize, self._work))
+            outcomes = sorted(admit(before, scans, setup.method, setup.normalize, self._runtime))
             if new := [entry for *_, entry in outcomes if entry is not None]:
                 recipe = before.index.recipe or setup.recipe(self._method_name, dataset)
                 self._history.commit(self._enrolled(segments.with_scans(before.changed(recipe=recipe), new), setup))
@@ -101,9 +103,9 @@ class Gallery:
 
     def _enrolled(self, contents: Contents, setup: Setup) -> Contents:
         try:
-            return segments.merged(self._upkeep(setup).updated(contents))
+            return segments.merged(self._updater(setup).updated(contents))
         except FacetorchError as error:
-            if Census.of(contents.enrolled).people > 1:
+            if Counts.of(contents.enrolled).people > 1:
                 raise
             log.warning("%s: enrolled, but it cannot be searched yet: %s", self.path, error)
             return contents.changed(derived=None)
@@ -124,7 +126,7 @@ class Gallery:
         return Verification(subject=subject, accepted=found[0].subject is not None, distance=distance, **shared)
 
     def people(self) -> list[Person]:
-        scans: dict[str, list[Entry]] = defaultdict(list)
+        scans: dict[str, list[StoredScan]] = defaultdict(list)
         for scan in self._history.read(lambda contents: contents.scans):
             scans[scan.subject].append(scan)
         return [Person.of(scans[subject]) for subject in sorted(scans, key=natural)]
@@ -132,13 +134,13 @@ class Gallery:
     def summary(self) -> str:
         """One line: how many are enrolled, and where the thresholds come from."""
         scans, derived = self._history.read(lambda contents: (contents.enrolled, contents.index.derived))
-        census, thresholds = Census.of(scans), f"the fallback until {MIN_PEOPLE} people are enrolled"
+        counts, thresholds = Counts.of(scans), f"the fallback until {MIN_PEOPLE} people are enrolled"
         if derived is None:
             thresholds = "not made yet"
-        elif derived.calibration.calibrated:
+        elif derived.calibration and derived.calibration.calibrated:
             thresholds = "calibrated"
-        people = f"{census.people:,} {'person' if census.people == 1 else 'people'}"
-        return f"{self.path}: {people}, {census.scans:,} scan{'s' * (census.scans != 1)}; thresholds are {thresholds}."
+        people = f"{counts.people:,} {'person' if counts.people == 1 else 'people'}"
+        return f"{self.path}: {people}, {counts.scans:,} scan{'s' * (counts.scans != 1)}; thresholds are {thresholds}."
 
     def remove(self, *subjects: str) -> int:
         """Delete these people's faces and features, and fit and calibrate without them. Returns how many scans went."""
@@ -148,9 +150,9 @@ class Gallery:
             before = self._history.existing()
             self._check_known(names, before.scans)
             try:
-                upkeep = self._upkeep(self._setup(before))
-                after = forgetting(before if upkeep.is_current(before) else before.changed(derived=None), names)
-                after = upkeep.updated(segments.without_people(after, names))
+                updater = self._updater(self._setup(before))
+                after = forgetting(before if updater.is_current(before) else before.changed(derived=None), names)
+                after = updater.updated(segments.without_people(after, names))
             except (FacetorchError, OSError) as error:  # a removal must not wait for disk space, or for a method
                 self._history.folder.sweep(before.file_names(self._history.folder.index_text() or b""))
                 after = segments.without_people(before.changed(derived=None), names)
@@ -164,7 +166,7 @@ class Gallery:
         self._history.existing()
         with self._history.writing():
             contents = self._history.existing()
-            self._history.commit(self._upkeep(self._setup(contents)).updated(contents.changed(derived=None)))
+            self._history.commit(self._updater(self._setup(contents)).updated(contents.changed(derived=None)))
 
     def check(self) -> None:
         """Read every file, and raise if one is damaged."""
@@ -181,15 +183,15 @@ class Gallery:
             raise FacetorchError(f"a threshold must be a finite number, not {threshold}")
         search, setup = self._history.read(lambda contents: self._search(contents, subject))
         items, results = probe_items(scans, setup.reader), {}
-        for batch in normalized(items, setup.normalize, self._work):
+        for batch in normalized(items, setup.normalize, self._runtime):
             good = [row for row, reason in enumerate(batch.reasons) if not reason]
-            distances = iter(search.distances(batch.faces[good]).unbind(1) if good else ())
+            distances = iter(search.distances(batch.faces[good]) if good else ())
             for place, reason in zip(batch.places, batch.reasons, strict=True):
                 path = path_of(items[place])
                 if reason:
                     results[place] = Identification(path=path, status="failed", reason=reason)
                 else:
-                    results[place] = search.decide(path, next(distances), rate, threshold, top)
+                    results[place] = search.decide(path, *next(distances), rate, threshold, top)
         return [results[place] for place in range(len(items))]
 
     def _search(self, contents: Contents, subject: str | None) -> tuple[Search, Setup]:
@@ -197,14 +199,15 @@ class Gallery:
             raise FacetorchError(f"{self.path}: nobody is enrolled")
         if subject is not None:
             self._check_known([subject], contents.enrolled)
-        if (ready := self._ready) is None or ready.stored is not contents:
+        ready = self._ready
+        if ready is None or ready.stored is not contents or not self._updater(ready.setup).is_current(ready.current):
             setup = self._setup(contents)
             contents.check()
-            ready = self._ready = _Ready(contents, self._upkeep(setup).for_reading(contents), setup)
-        model = self._upkeep(ready.setup).model(ready.current)
+            ready = self._ready = _Ready(contents, self._updater(setup).for_reading(contents), setup)
+        recognizer = ready.current.recognizer(ready.setup.method, self._runtime.device)
         if subject is not None:
-            return Search(ready.current, model, subject), ready.setup
-        ready.everyone = ready.everyone or Search(ready.current, model)
+            return Search(ready.current, recognizer, subject), ready.setup
+        ready.everyone = ready.everyone or Search(ready.current, recognizer)
         return ready.everyone, ready.setup
 
     def _setup(self, contents: Contents | None) -> Setup:
@@ -213,14 +216,14 @@ class Gallery:
                 return Setup.new(*self._given)
             return Setup.stored(contents.index.recipe, *self._given, self._allowed)
 
-    def _upkeep(self, setup: Setup) -> Upkeep:
-        """Kept, because hashing the code takes a while."""
-        upkeep = self._last_upkeep
-        if upkeep is None or (upkeep.method, upkeep.normalize) != (setup.method, setup.normalize):
-            upkeep = self._last_upkeep = Upkeep(setup.method, setup.normalize, self._work)
-        return upkeep
+    def _updater(self, setup: Setup) -> Updater:
+        """Kept while nothing changes, because the code of a notebook gets a new hash each time that it is asked for."""
+        settings = setup.method, setup.normalize, file_keys(setup.method)
+        if self._last_updater is None or self._last_updater[0] != settings:
+            self._last_updater = settings, Updater(setup.method, setup.normalize, self._runtime)
+        return self._last_updater[1]
 
-    def _check_known(self, subjects: Collection[str], scans: Sequence[Entry]) -> None:
+    def _check_known(self, subjects: Collection[str], scans: Sequence[StoredScan]) -> None:
         known = {scan.subject for scan in scans}
         for subject in sorted(set(subjects) - known):
             spelt = {name.casefold(): name for name in known}

@@ -13,7 +13,7 @@ from facetorch.face import Faces
 from facetorch.io import FileReader
 from facetorch.normalize import Normalize, normalize, scan_reports
 from facetorch.pipeline.faces import BATCH_SCANS, face_batches
-from facetorch.pipeline.work import Work
+from facetorch.pipeline.work import Runtime
 from facetorch.report.formats import printable
 from facetorch.scan import Scan
 from facetorch.storage.files import absolute
@@ -112,21 +112,21 @@ def _check_grids(given: Sequence[Faces], expected: Faces) -> None:
         raise FacetorchError(f"these faces have {min(odd)}, and the gallery's normalisation gives {grid(expected)}")
 
 
-def normalized(items: Sequence[Item], settings: Normalize, work: Work) -> Iterator[Normalized]:
-    """Every item once, in bounded memory. `work` has no cache, so no copy of a face is left behind."""
+def normalized(items: Sequence[Item], settings: Normalize, runtime: Runtime) -> Iterator[Normalized]:
+    """Every item once, in bounded memory. `runtime` has no cache, so no copy of a face is left behind."""
 
     def places(kind: type) -> list[int]:
         return [place for place, item in enumerate(items) if isinstance(item, kind)]
 
     if records := places(Record):
-        for batch in face_batches([items[place] for place in records], settings, work):  # type: ignore[misc]
+        for batch in face_batches([items[place] for place in records], settings, runtime):  # type: ignore[misc]
             yield Normalized([records[i] for i in batch.indices], batch.faces, [row["reason"] for row in batch.rows])
     if ready := [item for item in items if isinstance(item, Faces)]:
         _check_grids(ready, normalize([None], settings))
-    size = BATCH_SCANS[work.device.type]
+    size = BATCH_SCANS[runtime.device.type]
     for kind in Scan, Faces:
         waiting = places(kind)
         for start in range(0, len(waiting), size):
             part: list = [items[place] for place in waiting[start : start + size]]
-            faces = (normalize(part, settings, work.device) if kind is Scan else Faces.cat(part)).to("cpu")
+            faces = (normalize(part, settings, runtime.device) if kind is Scan else Faces.cat(part)).to("cpu")
             yield Normalized(waiting[start : start + size], faces, [str(row["reason"]) for row in scan_reports(faces)])

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, Self
 
-from pydantic import ValidationError
-
 from facetorch.datasets import Dataset
-from facetorch.errors import FacetorchError
+from facetorch.errors import FacetorchError, SettingError
 from facetorch.gallery.schema import Recipe
 from facetorch.io import FileReader
+from facetorch.methods.lattice import LATTICE
 from facetorch.methods.method import Method
 from facetorch.normalize import Normalize
 from facetorch.settings import Settings
@@ -32,10 +31,7 @@ class Setup:
 
     @classmethod
     def new(cls, method: Method | None, normalize: Normalize | None, reader: FileReader | None) -> Self:
-        if method is None:
-            from facetorch.methods.lattice import LATTICE
-
-            method = LATTICE
+        method = method or LATTICE
         return cls(method, _pinned(normalize or method.default_normalize), reader or FileReader())
 
     @classmethod
@@ -50,10 +46,11 @@ class Setup:
         """Those of `recipe`. What is given must agree with it, except in how files are read."""
         if method is None or plain(method) != recipe.method:  # a class that is defined in a function cannot be imported
             theirs = build(recipe.method, {*allowed, *(_modules_of(method) if method else ())})
-            if method and (old := type(theirs.shape).__name__) != (new := type(method.shape).__name__):
-                raise FacetorchError(f"it was made with another method ({old}, not {new}); {ADVICE}")
-            _check_agree("method", theirs, method or theirs)
             method = method or theirs
+            old, new = (type(each.channels[each.primary]).__name__ for each in (theirs, method))
+            if old != new:
+                raise FacetorchError(f"it was made with another method ({old}, not {new}); {ADVICE}")
+            _check_agree("method", theirs, method)
         made_with = build(recipe.normalize, allowed)
         normalize = _pinned(normalize or made_with)
         _check_agree("normalize", made_with, normalize)
@@ -78,14 +75,11 @@ def build(node: Any, allowed: Collection[str] = ()) -> Any:
     values = {name: build(value, allowed) for name, value in node.items() if name != "_target_"}
     if "_target_" not in node:
         return values
+    kind = _settings_class(str(node["_target_"]), allowed)
     try:
-        return _settings_class(str(node["_target_"]), allowed)(**values)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        where = ".".join(map(str, (node["_target_"], *problem["loc"][:1])))
-        raise FacetorchError(
-            f"its setting {where} is refused ({problem['msg']}); is it from a newer release?"
-        ) from error
+        return kind(**values)
+    except SettingError as error:
+        raise FacetorchError(f"its setting {node['_target_']}.{error}; is it from a newer release?") from error
 
 
 def _settings_class(target: str, allowed: Collection[str]) -> type[Settings]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from facetorch.gallery.schema import Entry
+from facetorch.gallery.schema import StoredScan
 
 Basis = Literal["calibrated", "fallback", "given"]
 
@@ -26,7 +26,7 @@ class Person:
     sources: tuple[str, ...]
 
     @classmethod
-    def of(cls, scans: Sequence[Entry]) -> Self:
+    def of(cls, scans: Sequence[StoredScan]) -> Self:
         enrolled = [scan for scan in scans if not scan.train]
         counts = len(enrolled), sum(scan.textured for scan in enrolled), len(scans) - len(enrolled)
         return cls(scans[0].subject, *counts, tuple(scan.source for scan in scans))

@@ -8,16 +8,21 @@ import json
 import zlib
 from typing import Any
 
-from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidatorFunctionWrapHandler, field_validator
 
 from facetorch.gallery.calibration import Calibration
-from facetorch.settings import Settings
 
 FORMAT = 1
 FILE_NAME = r"[0-9a-f]{16}\.(?:face\.gz|roster\.json|features|fitted)"
 
 
-class File(Settings):
+class Stored(BaseModel):
+    """A part of a JSON file."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class File(Stored):
     """A file in `data/`. It is written once and never changed."""
 
     name: str = Field(pattern=f"^{FILE_NAME}$")
@@ -25,7 +30,7 @@ class File(Settings):
     crc32: int
 
 
-class Entry(Settings):
+class StoredScan(Stored):
     """One scan."""
 
     subject: str
@@ -36,13 +41,13 @@ class Entry(Settings):
     face: File
 
 
-class Roster(Settings):
+class Roster(Stored):
     """A segment: scans whose features share a file. Training scans have segments of their own."""
 
-    scans: tuple[Entry, ...] = Field(min_length=1)
+    scans: tuple[StoredScan, ...] = Field(min_length=1)
 
 
-class Recipe(Settings):
+class Recipe(Stored):
     """Settings as JSON, with each class named by `_target_`."""
 
     name: str = Field(default="", pattern=r"^[\w-]*$")  # the command line's `method=`, if it made the gallery
@@ -51,20 +56,22 @@ class Recipe(Settings):
     reader: dict[str, Any]
 
 
-class Derived(Settings):
-    code: str  # a hash of the code that made all this
+class Derived(Stored):
+    """What is made from the faces: the recogniser, the features and the thresholds."""
+
+    code: str  # a hash of the stage versions, and of the user's own code, that made all this
     channels: tuple[str, ...]
     fitted: File
     fitted_on: tuple[str, ...]  # names of face files
-    features: dict[str, File]  # by the name of a segment's roster
-    calibration: Calibration
-    calibrated_on: tuple[str, ...]
-    calibrated_at: tuple[int, int, int]  # the gallery's `Census` then
-    witnesses: tuple[float | None, ...] = ()  # distances among the first of `calibrated_on`, to try other code with
+    features: dict[str, File] = Field(default_factory=dict)  # by the name of a segment's roster
+    statistics: dict[str, tuple[float, float]] = Field(default_factory=dict)  # the fusion's
+    calibration: Calibration | None = None
+    calibrated_on: tuple[str, ...] = ()  # the face files that had a part in the statistics or the calibration
+    calibrated_at: tuple[int, int, int] = (0, 0, 0)  # the gallery's `Counts` then
     added: int = 0  # scans enrolled since
 
 
-class Index(Settings):
+class Index(Stored):
     recipe: Recipe | None = None  # until a first scan is stored
     segments: tuple[File, ...] = ()  # rosters
     derived: Derived | None = None

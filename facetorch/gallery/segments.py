@@ -3,22 +3,22 @@
 from collections.abc import Collection, Sequence
 
 from facetorch.gallery.contents import Contents
-from facetorch.gallery.schema import Entry, File
+from facetorch.gallery.schema import File, StoredScan
 
 SEGMENT_SCANS = 256  # of a large enrolment
 FAN = 8  # this many small segments become one
 TIERS = (range(1, FAN), range(FAN, FAN**2))  # sizes that are merged, so a scan's features move twice at most
 
 
-def with_scans(contents: Contents, scans: Sequence[Entry]) -> Contents:
+def with_scans(contents: Contents, scans: Sequence[StoredScan]) -> Contents:
     """New segments, which have no features yet."""
     segments = list(contents.index.segments)
     for train in False, True:
         kind = [scan for scan in scans if scan.train == train]
         segments += [contents.write_roster(kind[at : at + SEGMENT_SCANS]) for at in range(0, len(kind), SEGMENT_SCANS)]
-    derived = contents.index.derived
-    derived = derived and derived.model_copy(update={"added": derived.added + sum(not scan.train for scan in scans)})
-    return contents.changed(segments=tuple(segments), derived=derived)
+    if contents.index.derived is not None:
+        contents = contents.with_derived(added=contents.derived.added + sum(not scan.train for scan in scans))
+    return contents.changed(segments=tuple(segments))
 
 
 def without_people(contents: Contents, subjects: Collection[str]) -> Contents:
@@ -38,7 +38,7 @@ def merged(contents: Contents) -> Contents:
     return contents
 
 
-def _replaced(contents: Contents, old: Sequence[File], scans: Sequence[Entry]) -> Contents:
+def _replaced(contents: Contents, old: Sequence[File], scans: Sequence[StoredScan]) -> Contents:
     """One segment of `scans` in the place of those that hold them now, with their features."""
     new = [contents.write_roster(scans)] if scans else []
     segments, derived = contents.index.segments, contents.index.derived

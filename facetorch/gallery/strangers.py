@@ -5,62 +5,73 @@ therefore unknown to the fit that scores it.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
 from facetorch.face import numbered
-from facetorch.gallery.cohorts import MIN_PEOPLE, Census, varied
+from facetorch.gallery.cohorts import Counts, varied
 from facetorch.gallery.contents import Contents
-from facetorch.gallery.model import Model
-from facetorch.gallery.schema import Entry
+from facetorch.gallery.schema import StoredScan
+from facetorch.methods.recognizer import Recognizer
 
 MIN_UNSEEN, PROBES, COLUMNS = 150, 400, 2500  # when enough people came after the fit or were left out of it
 FOLDS, FOLDED_SCANS = 4, 400  # otherwise
 
 
-def stranger_distances(contents: Contents, model: Model, fitted_on: Sequence[Entry]) -> tuple[Tensor, list[Entry]]:
-    """[channels, pairs], and the scans that went into it."""
-    census, seen = Census.of(contents.enrolled), {scan.subject for scan in fitted_on}
+def stranger_distances(
+    contents: Contents, recognizer: Recognizer, fitted_on: Sequence[StoredScan]
+) -> tuple[dict[str, Tensor], list[StoredScan]]:
+    """Each channel's distances for the same pairs, and the scans that went into them."""
+    seen = {scan.subject for scan in fitted_on}
     unseen = [scan for scan in contents.enrolled if scan.subject not in seen]
-    available = Census.of(unseen)
-    textured = len(model.fitted) > 1 and census.textured_people >= MIN_PEOPLE
-    if not fitted_on or (available.textured_people if textured else available.people) >= MIN_UNSEEN:
+    available = Counts.of(unseen)
+    if not fitted_on or usable_people(available, recognizer) >= MIN_UNSEEN:
         probes = varied(unseen, min(PROBES, available.people))
         columns = _sample(contents.enrolled, probes, COLUMNS)
         features = contents.features_of(columns)
-        distances = model.compare({name: part[: len(probes)] for name, part in features.items()}, features)
-        distances = impostor_pairs(distances, numbered([scan.subject for scan in columns]))
-    else:
-        probes = varied(contents.enrolled, min(FOLDED_SCANS, census.people))
-        columns = _sample(contents.enrolled, probes, FOLDED_SCANS)
-        folds = [probes[start::FOLDS] for start in range(FOLDS)]
-        distances = torch.cat([_left_out(contents, model, fitted_on, fold, columns) for fold in folds], 1)
-    return distances[: 1 + textured], columns
+        distances = recognizer.compare({name: part[: len(probes)] for name, part in features.items()}, features)
+        return impostor_pairs(distances, numbered([scan.subject for scan in columns])), columns
+    probes = varied(contents.enrolled, min(FOLDED_SCANS, Counts.of(contents.enrolled).people))
+    columns = _sample(contents.enrolled, probes, FOLDED_SCANS)
+    folds = [_left_out(contents, recognizer, fitted_on, probes[start::FOLDS], columns) for start in range(FOLDS)]
+    return {name: torch.cat([fold[name].flatten() for fold in folds]) for name in recognizer.channels}, columns
 
 
-def caution(people: int) -> float:
-    """The margin on error rates. A tail that is measured on few people varies much from one gallery to the next."""
+def usable_people(counts: Counts, recognizer: Recognizer) -> int:
+    """How many people have all that the fusion uses."""
+    uses_texture = any(recognizer.channels[name].needs_texture for name in recognizer.fused_channels)
+    return counts.textured_people if uses_texture else counts.people
+
+
+def margin(people: int) -> float:
+    """What error rates are divided by. A tail that is measured on few people varies much between galleries."""
     return 1 if people >= PROBES else math.sqrt(max(2, 150 / people))
 
 
 def _left_out(
-    contents: Contents, model: Model, fitted_on: Sequence[Entry], probes: list[Entry], columns: Sequence[Entry]
-) -> Tensor:
+    contents: Contents,
+    like: Recognizer,
+    fitted_on: Sequence[StoredScan],
+    probes: list[StoredScan],
+    columns: Sequence[StoredScan],
+) -> dict[str, Tensor]:
     """`probes` against the gallery as it would be without those people."""
     absent = {scan.subject for scan in probes}
-    known, columns = ([scan for scan in scans if scan.subject not in absent] for scans in (fitted_on, columns))
-    train = [scan.subject for scan in known if scan.train]
-    model = Model.fit(model.method, list(model.fitted), contents.faces(known), train, model.device)
-    return model.compare(*(model.describe(contents.faces(scans)) for scans in (probes, columns))).flatten(1)
+    recognizer = Recognizer(like.method, like.device)
+    recognizer.channels = like.channels
+    contents.fit(recognizer, [scan for scan in fitted_on if scan.subject not in absent])
+    gallery = contents.faces([scan for scan in columns if scan.subject not in absent])
+    return recognizer.compare(recognizer.describe(contents.faces(probes)), recognizer.describe(gallery))
 
 
-def _sample(scans: Sequence[Entry], first: Sequence[Entry], count: int) -> list[Entry]:
+def _sample(scans: Sequence[StoredScan], first: Sequence[StoredScan], count: int) -> list[StoredScan]:
     taken = {scan.face.name for scan in first}
-    return [*first, *sorted((s for s in scans if s.face.name not in taken), key=lambda scan: scan.digest)][:count]
+    others = sorted((scan for scan in scans if scan.face.name not in taken), key=lambda scan: scan.digest)
+    return [*first, *others][:count]
 
 
-def impostor_pairs(distances: Tensor, people: Tensor) -> Tensor:
-    """[channels, P, G] to [channels, pairs]. The columns begin with the probes, and a pair of those counts once."""
-    return distances[:, (people[: distances.shape[1], None] != people).triu()]
+def impostor_pairs(distances: Mapping[str, Tensor], people: Tensor) -> dict[str, Tensor]:
+    """Each [P, G] as [pairs]. The columns begin with the probes, and a pair of those counts once."""
+    return {name: matrix[(people[: len(matrix), None] != people).triu()] for name, matrix in distances.items()}

@@ -8,7 +8,7 @@ from importlib import import_module
 from itertools import chain
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from isal import isal_zlib
@@ -38,6 +38,8 @@ SCAN_SUFFIXES = tuple(chain.from_iterable(_SUFFIXES.values()))
 
 class FileReader(depth.DepthSettings):
     """Reads any supported file, in its own units and axes. Only depth and range images use the settings."""
+
+    stage_version: ClassVar[int] = 1  # of every format
 
     def read(self, path: str, texture: str = "") -> Scan:
         file = Path(path)

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from facetorch.checks import checked
 from facetorch.errors import FacetorchError
 
 MOST_CONFIDENCE = 1e6  # the weight of a channel whose second-best person is no better than its mean
 
 
+@checked
 def fuse_paper(channels: Sequence[Tensor], mask: Tensor | None, gallery_people: Tensor) -> Tensor:
     """The confidence-weighted sum of row-wise min-max scores (Mian et al., section 3.5), [P, G] in 0..1.
 
@@ -52,6 +54,7 @@ def _confidence(scaled: Tensor, known: Tensor, people: Tensor) -> Tensor:
     return confidence.where(third & (mean > 0), 1)
 
 
+@checked
 def impostor_statistics(distances: Tensor, impostor_mask: Tensor) -> tuple[float, float]:
     """Mean and standard deviation of one channel over the gallery's impostor pairs, leaving out NaN.
 
@@ -69,24 +72,29 @@ def impostor_statistics(distances: Tensor, impostor_mask: Tensor) -> tuple[float
     return mean, abs(mean) / 10 or 1.0
 
 
-def fuse_fixed(channels: Sequence[Tensor], statistics: Sequence[tuple[float, float]]) -> Tensor:
-    """The sum of z-scores from each channel's `impostor_statistics`. A pair's result depends on no other pair.
+@checked
+def fuse_fixed(
+    channels: Sequence[Tensor], statistics: Sequence[Sequence[float]], weights: Sequence[float] | None = None
+) -> Tensor:
+    """The weighted sum of z-scores from each channel's `impostor_statistics`. A pair's result depends on no other pair.
 
-    The sum is divided by the root of the number of channels that the pair has, so impostors keep a mean of 0 and a
-    spread near 1 with or without texture. A channel without statistics is left out; if the first has none, as in a
-    gallery of one, the result is that channel's raw distance.
+    The sum is divided by the root of the summed squared weights of the channels that the pair has, so impostors keep a
+    mean of 0 and a spread near 1 with or without texture. A channel without statistics is left out; if the first has
+    none, as in a gallery of one, the result is that channel's raw distance.
     """
     _check(channels)
-    if len(statistics) != len(channels):
-        raise FacetorchError(f"{len(channels)} channels need as many statistics, not {len(statistics)}")
+    weights = [1.0] * len(channels) if weights is None else weights
+    for name, values in ("statistics", statistics), ("weights", weights):
+        if len(values) != len(channels):
+            raise FacetorchError(f"{len(channels)} channels need as many {name}, not {len(values)}")
     if not statistics[0][1] > 0:
         return channels[0].clone()
-    total, count = torch.zeros_like(channels[0]), torch.zeros_like(channels[0])
-    for channel, (mean, std) in zip(channels, statistics, strict=True):
+    total, squares = torch.zeros_like(channels[0]), torch.zeros_like(channels[0])
+    for channel, (mean, std), weight in zip(channels, statistics, weights, strict=True):
         z = (channel - mean) / std
-        total += z.where(z.isfinite(), 0)
-        count += z.isfinite()
-    return (total / count.sqrt()).where(channels[0].isfinite(), torch.nan)
+        total += weight * z.where(z.isfinite(), 0)
+        squares += weight**2 * z.isfinite()
+    return (total / squares.sqrt()).where(channels[0].isfinite(), torch.nan)
 
 
 def _check(channels: Sequence[Tensor]) -> None:

@@ -1,24 +1,23 @@
 """The protocol behind every method. A method is one or more named channels, such as `shape` and `texture`."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 
+from facetorch.devices import resolve_device
+from facetorch.errors import FacetorchError
 from facetorch.face import Faces, Features, Pose
+from facetorch.methods.training import Training
 from facetorch.settings import Settings
+from facetorch.storage.keys import file_keys, key, plain
 
 Fitted = dict[str, Tensor]
 
-
-@dataclass(frozen=True)
-class Training:
-    """What a channel may learn from. Failed scans are left out, and the order depends on content alone."""
-
-    gallery: Faces
-    train: Faces  # the `role=train` scans; often none
-    train_people: Tensor  # [len(train)] int64: equal numbers are one person
+MOST_NETWORKS = 8  # kept loaded, so that a sweep over weights does not fill the device
 
 
 class Channel(Settings):
@@ -30,6 +29,9 @@ class Channel(Settings):
     store_features: ClassVar[bool] = False  # features are dearer to compute than to load from the cache
     unused_by_fit: ClassVar[tuple[str, ...]] = ()  # fields that a sweep can change without fitting again
     unused_by_describe: ClassVar[tuple[str, ...]] = ()  # likewise, without describing again
+    uses_matcher: ClassVar[bool] = False  # it calls `facetorch.match`, so results name that function's back end
+    # The mean and deviation of distances between people, for fusion in a gallery too small to measure them.
+    typical_impostors: ClassVar[tuple[float, float] | None] = None
 
     def fit(self, training: Training, /) -> Fitted:
         """Learn, once. A channel that keeps this default does not depend on the gallery."""
@@ -42,3 +44,33 @@ class Channel(Settings):
     @abstractmethod
     def compare(self, probes: Features, gallery: Features, /) -> Tensor:
         """Distances [P, G]: lower is more alike, NaN where a face has no features."""
+
+    def load(self, device: torch.device, /) -> Any:
+        """Read a network, or anything else that is slow to load, onto `device`. Get it with `network`."""
+        raise FacetorchError(f"{type(self).__name__} has no network; give it a method load(self, device)")
+
+    def network(self, device: torch.device | str, /) -> Any:
+        """What `load` returns, loaded once for each device, and again when a file that a `Path` field names changes."""
+        device = resolve_device(device)
+        loaded = _loaded_networks(type(self), key(plain(self), file_keys(self)), device)
+        if not loaded:
+            loaded.append(self.load(device))
+        return loaded[0]
+
+    @property
+    def learns(self) -> bool:
+        return type(self).fit is not Channel.fit
+
+    def require_fitted(self, fitted: Fitted, names: Iterable[str]) -> None:
+        """For `describe` to call: raise unless `fitted` has these tensors."""
+        if not fitted.keys() >= set(names):
+            raise FacetorchError(
+                f"{type(self).__name__} learns from a gallery, so it needs what its fit(training) returned; "
+                "facetorch.Recognizer(channel).fit(faces, subjects) does that for you"
+            )
+
+
+@lru_cache(maxsize=MOST_NETWORKS)
+def _loaded_networks(kind: type, settings: str, device: torch.device) -> list[Any]:
+    """A list that holds the network once it is loaded. It lives outside the channel, so it is never pickled with it."""
+    return []

@@ -13,6 +13,7 @@ from pydantic import Field, model_validator
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
+from facetorch.checks import checked
 from facetorch.errors import FacetorchError
 from facetorch.face import Faces, Features, Pose
 from facetorch.features.batches import by_parts
@@ -47,6 +48,7 @@ class Icp(Channel):
     huber_mm: float = Field(default=0.5, gt=0)  # larger gaps pull no harder
     kept: float = Field(default=0.75, gt=0, le=1)  # the share of the probe's points that is scored
 
+    stage_version: ClassVar[int] = 1
     default_pose: ClassVar[Pose] = "template"
     symmetric: ClassVar[bool] = False
     unused_by_describe: ClassVar[tuple[str, ...]] = ("iterations", "reach_mm", "huber_mm", "kept")
@@ -57,6 +59,7 @@ class Icp(Channel):
         _open3d()
         return self
 
+    @checked
     def describe(self, faces: Faces, fitted: Fitted, /) -> Features:
         """Points of the region, [B, K, 7]: the place, the normal, and 1 if the point is one that a probe moves."""
         xy_mm, moves = self._grid(faces.device)
@@ -87,6 +90,7 @@ class Icp(Channel):
         xy_mm = torch.tensor(np.column_stack([x, y])[near], dtype=torch.float32, device=device)
         return xy_mm, torch.tensor(moves[near], device=device)
 
+    @checked
     def compare(self, probes: Features, gallery: Features, /) -> Tensor:
         registration = _open3d().pipelines.registration
         estimation = registration.TransformationEstimationPointToPlane(registration.HuberLoss(self.huber_mm))

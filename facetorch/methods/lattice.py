@@ -4,6 +4,7 @@ Each feature says how the face differs from the gallery's average there. Two sca
 same way wherever the expression leaves them alone; two people agree only by chance.
 """
 
+from collections.abc import Iterable
 from typing import ClassVar, Literal
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import normalize as unit
 
 from facetorch.assets import lattice_prior
+from facetorch.checks import checked
 from facetorch.devices import batch_size, full_precision, in_batches
 from facetorch.face import Faces, Features, Pose
 from facetorch.features.batches import by_parts
@@ -39,22 +41,33 @@ class LatticeChannel(Channel):
     power: float = Field(default=3.0, ge=1, le=16)  # the higher, the more the best-matching points decide
     skip_unseen: bool = True  # leave out what was filled in or mirrored
 
+    stage_version: ClassVar[int] = 1
     default_pose: ClassVar[Pose] = "template"
     store_features: ClassVar[bool] = True
+    typical_impostors: ClassVar[tuple[float, float] | None] = (0.68, 0.07)  # measured on `assets.reference_scans`
 
+    @checked
     @full_precision()
     def fit(self, training: Training, /) -> Fitted:
-        train, people = training.train, training.train_people
-        chosen = self._usable(train).nonzero()[:, 0]
-        chosen = chosen[people[chosen].argsort(stable=True)[:TRAIN_FACES]]
-        train, people = train[chosen], people[chosen]
-        faces = training.gallery[self._usable(training.gallery).nonzero()[:FIT_FACES, 0]]
+        train, people = self._first_usable(training.train_batches(), TRAIN_FACES)
+        faces, _ = self._first_usable(((batch, batch.digest) for batch in training.gallery_batches()), FIT_FACES)
         faces = Faces.cat([faces, train[: FIT_FACES - len(faces)]])
         return {
             f"{band}.{name}": value
             for band in self.bands
             for name, value in self._fit_band(band, faces, train, people).items()
         }
+
+    def _first_usable(self, batches: Iterable[tuple[Faces, Tensor]], count: int) -> tuple[Faces, Tensor]:
+        """Up to `count` faces with their labels. Later batches are never read."""
+        faces, labels = [], []
+        for batch, batch_labels in batches:
+            usable = self._usable(batch)
+            faces.append(batch[usable])
+            labels.append(batch_labels[usable])
+            if sum(map(len, faces)) >= count:
+                break
+        return Faces.cat(faces)[:count], torch.cat(labels)[:count]
 
     def _fit_band(self, band: str, faces: Faces, train: Faces, people: Tensor) -> Fitted:
         raw = self._raw(faces, band)  # [N, K, D]
@@ -76,9 +89,11 @@ class LatticeChannel(Channel):
             nuisance += within * same_size * len(alike) / TRAIN_PAIRS
         return {"mean": mean, "axes": axes, "whitening": whitening(nuisance, self.local).to(mean).contiguous()}
 
+    @checked
     @full_precision()
     def describe(self, faces: Faces, fitted: Fitted, /) -> Features:
         """int8 vectors [B, bands x points, dimensions], as long as the point counts in a comparison."""
+        self.require_fitted(fitted, [f"{band}.mean" for band in self.bands])
         xy_mm, pixel_mm = lattice(self.spacing_mm, faces.device), _pixel_mm(faces)
         weights = faces.depth.new_tensor([BANDS[band].weight for band in self.bands])
         lengths = (weights / weights.max()) ** (1 / (2 * self.power)) * LEVELS
@@ -95,6 +110,7 @@ class LatticeChannel(Channel):
 
         return by_parts(describe, faces, 4096 * len(xy_mm) + 32 * faces.depth.shape[1:].numel())
 
+    @checked
     @full_precision()
     def compare(self, probes: Features, gallery: Features, /) -> Tensor:
         """1 minus the weighted power mean, over the points, of the positive cosines."""
@@ -142,6 +158,7 @@ class LatticeTextureChannel(LatticeChannel):
     dimensions: int = Field(default=32, ge=2, le=128)
 
     needs_texture: ClassVar[bool] = True
+    typical_impostors: ClassVar[tuple[float, float] | None] = (0.79, 0.04)
 
 
 LATTICE = Method(shape=LatticeChannel(), texture=LatticeTextureChannel())

@@ -6,6 +6,7 @@ from typing import ClassVar, Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 from torch import Tensor
 
+from facetorch.checks import checked
 from facetorch.face import Faces, Features
 from facetorch.features.patches import Patches, patch_points, patches_at
 from facetorch.features.points import Points
@@ -23,6 +24,8 @@ class PatchChannel(Channel):
     seed: int = 0
     sift: Sift = Field(default_factory=Sift)  # finds the points when `patches.frame` is `sift`
 
+    stage_version: ClassVar[int] = 1  # covers the patches, the matcher, and SIFT for `patches.frame=sift`
+    uses_matcher: ClassVar[bool] = True
     unused_by_describe: ClassVar[tuple[str, ...]] = ("best",)
 
     @property
@@ -47,9 +50,11 @@ class PatchChannel(Channel):
         """Where each feature of `describe` lies."""
         return patch_points(faces, self.patches, self.seed, self.sift)
 
+    @checked
     def describe(self, faces: Faces, fitted: Fitted, /) -> Features:
         return patches_at(faces, self.locate(faces), self.patches)
 
+    @checked
     def compare(self, probes: Features, gallery: Features, /) -> Tensor:
         # A missing match costs as much as patches that differ everywhere by a quarter of their radius.
         penalty = 0.25 * self.patches.radius_mm * math.sqrt(probes.values.shape[2])
@@ -61,6 +66,8 @@ class SiftChannel(Channel):
 
     sift: Sift = Field(default_factory=Sift)
 
+    stage_version: ClassVar[int] = 1  # covers SIFT and the matcher
+    uses_matcher: ClassVar[bool] = True
     needs_texture: ClassVar[bool] = True
     store_features: ClassVar[bool] = True
     unused_by_describe: ClassVar[tuple[str, ...]] = ("sift.best",)
@@ -75,9 +82,11 @@ class SiftChannel(Channel):
         """Where each feature of `describe` lies."""
         return find_keypoints(faces, self.sift)
 
+    @checked
     def describe(self, faces: Faces, fitted: Fitted, /) -> Features:
         return sift_features(faces, self.sift)
 
+    @checked
     def compare(self, probes: Features, gallery: Features, /) -> Tensor:
         # A missing match costs as much as unit descriptors that are 60 degrees apart.
         return match(probes.values, gallery.values, self.sift.best, probes.mask, gallery.mask, penalty=1.0)

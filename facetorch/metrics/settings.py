@@ -1,6 +1,6 @@
 """What a run reports."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
@@ -18,3 +18,5 @@ class Reporting(Settings):
     ranks: tuple[Annotated[int, Field(ge=1)], ...] = (5, 10)
     fars: tuple[Rate, ...] = (0.01, 0.0001)
     fpirs: tuple[Rate, ...] = (0.1, 0.01)
+
+    stage_version: ClassVar[int] = 1  # of the rates and their intervals

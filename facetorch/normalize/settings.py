@@ -1,6 +1,6 @@
 """The settings of normalisation."""
 
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
@@ -18,6 +18,8 @@ class Normalize(Settings):
     up: Axis = "auto"  # the file's axis from chin to forehead
     front: Axis = "auto"  # the file's axis along which the face looks
     max_residual_mm: PositiveFloat = 5.0  # a scan that the mean face fits worse has no face
+
+    stage_version: ClassVar[int] = 1
 
     @property
     def radius_mm(self) -> int:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from facetorch.checks import check, checked
 from facetorch.datasets import Record
 from facetorch.errors import FacetorchError
 from facetorch.face import Faces, Features
@@ -16,11 +17,10 @@ from facetorch.io import read_scan
 from facetorch.matching import matched_pairs
 from facetorch.methods.channel import Channel, Fitted, Training
 from facetorch.methods.method import Method
-from facetorch.methods.mian import PatchChannel, SiftChannel
+from facetorch.methods.mian import MIAN, PatchChannel, SiftChannel
+from facetorch.methods.recognizer import Recognizer
 from facetorch.normalize import Normalize, scan_reports
 from facetorch.normalize import normalize as normalized
-from facetorch.pipeline import MIAN
-from facetorch.pipeline.features import learns
 from facetorch.scan import Scan
 from facetorch.storage.files import absolute, replacing
 
@@ -62,45 +62,48 @@ class Explanation:
         """A picture like Mian's figures 3 to 6. `others` go below this one, on the same scales."""
         from facetorch.pictures.explanation_figure import draw  # loads matplotlib
 
+        check("figure: others", others, Sequence[Explanation])
         return draw([self, *others])
 
     def save(self, path: str | PathLike[str], *others: "Explanation") -> None:
         """Write `figure` as PNG, PDF or SVG, readable by its owner only."""
         from facetorch.pictures.explanation_figure import encode
 
+        check("save: path", path, str | PathLike)
         path = absolute(path)
         content = encode(self.figure(*others), path.suffix.lower().lstrip("."))
         with replacing(path, private=True) as file:
             file.write(content)
 
 
+@checked
 def explain(
     probe: Scan | Record | str | PathLike[str],
     gallery: Scan | Record | str | PathLike[str],
     method: Method | Channel = MIAN,
     *,
     normalize: Normalize | None = None,
-    device: str = "auto",
+    device: str | torch.device = "auto",
 ) -> Explanation:
     """Compare two scans. A channel that learns has only these to learn from; `explain_errors` uses a run's fit."""
+    recognizer = Recognizer(method, device)
     (first, a), (second, b) = _read(probe, "probe"), _read(gallery, "gallery scan")
-    faces = normalized([a, b], normalize or Method.of(method).default_normalize, device)
-    channels, notes = Method.of(method).channels, []
+    faces = normalized([a, b], normalize or recognizer.method.default_normalize, device)
     require_faces(faces, (first, second), [row["reason"] for row in scan_reports(faces)])
-    fitted: dict[str, Fitted] = {name: {} for name in channels}
-    for name, channel in channels.items():
-        if learns(channel) and _applies(channel, faces):
-            fitted[name] = _fit(channel, faces)
+    notes = []
+    for name, channel in recognizer.channels.items():
+        if channel.learns and _applies(channel, faces):
+            recognizer.fitted[name] = _fit(recognizer, name, faces)
             notes = ["The method had only these scans to learn from, so its distances differ from a run's."]
-    return take_apart(faces, (first, second), channels, fitted, notes=notes)
+    return take_apart(recognizer, faces, (first, second), notes=notes)
 
 
-def _fit(channel: Channel, faces: Faces) -> Fitted:
+def _fit(recognizer: Recognizer, name: str, faces: Faces) -> Fitted:
     """As for a gallery of one. About their own mean any two faces are opposites, so both are only a last resort."""
     try:
-        return channel.fit(Training(faces[1:], faces[:0], faces.digest[:0]))
+        return recognizer.fit_channel(name, Training(faces[1:], faces[:0], faces.digest[:0]))
     except FacetorchError:
-        return channel.fit(Training(faces, faces[:0], faces.digest[:0]))
+        return recognizer.fit_channel(name, Training(faces, faces[:0], faces.digest[:0]))
 
 
 def _read(scan: Scan | Record | str | PathLike[str], role: str) -> tuple[str, Scan]:
@@ -121,22 +124,20 @@ def _applies(channel: Channel, faces: Faces) -> bool:
 
 @torch.no_grad()
 def take_apart(
-    faces: Faces,
-    names: tuple[str, str],
-    channels: Mapping[str, Channel],
-    fitted: Mapping[str, Fitted],
-    title: str = "",
-    notes: Sequence[str] = (),
+    recognizer: Recognizer, faces: Faces, names: tuple[str, str], title: str = "", notes: Sequence[str] = ()
 ) -> Explanation:
-    """Compare two normalised faces, on their device, as a run does."""
-    distances, parts, notes = {}, {}, list(notes)
-    for name, channel in channels.items():
+    """Compare two normalised faces as a run does."""
+    faces, notes = faces.to(recognizer.device), list(notes)
+    distances, parts = {}, {}
+    for name, channel in recognizer.channels.items():
         if not _applies(channel, faces):
-            notes += [f"There is no {name} distance, because a scan has no texture."] * bool(faces.textured.any())
+            if faces.textured.any():
+                notes.append(f"There is no {name} distance, because a scan has no texture.")
             continue
-        features = channel.describe(faces, fitted[name])
-        distances[name] = float(channel.compare(features[:1], features[1:]))
-        if (part := _parts(channel, faces, features)) is not None:
+        features = recognizer.describe_channel(name, faces)
+        distances[name] = float(recognizer.compare_channel(name, features[:1], features[1:]))
+        part = _parts(channel, faces, features)
+        if part is not None:
             parts[name] = part
         else:
             notes.append(f"{type(channel).__name__} does not say which parts of the faces make up its {name} distance.")

@@ -27,7 +27,7 @@ from facetorch.pictures.album import INDEX, Album
 from facetorch.pictures.drawing import AMBER, INK, RED, png
 from facetorch.pictures.raw_views import chart, click_map, raw_views
 from facetorch.pictures.sheets import PER_SHEET, TILE_BYTES, Entry
-from facetorch.pipeline import Cache, Execution, Work, face_batches
+from facetorch.pipeline import Cache, Execution, Runtime, face_batches
 from facetorch.storage.files import absolute
 from facetorch.storage.spreadsheet import csv_line, write_csv
 
@@ -138,7 +138,7 @@ class _Scan:
         return not self.failed, 0 if math.isnan(self.residual_mm) else -self.residual_mm, self.index
 
 
-def _normalized(records: Sequence[Record], settings: Normalize, work: Work, spool: IO[bytes]) -> Iterator[_Scan]:
+def _normalized(records: Sequence[Record], settings: Normalize, work: Runtime, spool: IO[bytes]) -> Iterator[_Scan]:
     for batch in face_batches(records, settings, work):
         faces = batch.faces
         fits = zip(faces.status.tolist(), faces.residual_mm.tolist(), faces.view.tolist(), strict=True)
@@ -170,7 +170,7 @@ def _write_charts(
     entries: Sequence[Entry],
     count: int,
     settings: Normalize,
-    work: Work,
+    work: Runtime,
     spool: IO[bytes],
 ) -> list[dict[str, Any]]:
     """The raw views of the worst `count` scans that can be read. A failed scan's front view becomes its tile."""
@@ -206,7 +206,7 @@ def _write_charts(
 
 
 def _write_sheets(
-    album: Album, scans: Sequence[_Scan], entries: Sequence[Entry], work: Work, spool: IO[bytes]
+    album: Album, scans: Sequence[_Scan], entries: Sequence[Entry], work: Runtime, spool: IO[bytes]
 ) -> dict[str, Sequence[Entry]]:
     reading = Lock()
 
@@ -223,7 +223,7 @@ def _write_sheets(
     return dict(_in_threads(draw, range(0, len(scans), PER_SHEET), work, "sheets", "sheet"))
 
 
-def _in_threads(draw: Callable[[int], T], items: Sequence[int], work: Work, label: str, unit: str) -> Iterator[T]:
+def _in_threads(draw: Callable[[int], T], items: Sequence[int], work: Runtime, label: str, unit: str) -> Iterator[T]:
     with ThreadPoolExecutor(min(torch.get_num_threads(), 8)) as pool, work.bar(label, len(items), unit) as bar:
         for result in pool.map(draw, items):
             bar.update()

@@ -6,26 +6,30 @@ from functools import cached_property
 from os import PathLike
 from pathlib import Path
 
+import numpy as np
 import torch
 
+from facetorch.checks import checked
 from facetorch.datasets import Dataset
 from facetorch.datasets.inputs import Data, records_of
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.protocols import Protocol, Roles
 from facetorch.evaluation.run import Run
-from facetorch.methods.channel import Channel, Fitted
+from facetorch.methods.channel import Channel
 from facetorch.methods.method import Method
+from facetorch.methods.recognizer import Recognizer
 from facetorch.metrics.worst_errors import Search, worst_errors
 from facetorch.normalize import Normalize
 from facetorch.pictures.explanation import Explanation, require_faces, take_apart
-from facetorch.pipeline import MIAN, Cache, Execution, Work, load_faces
-from facetorch.pipeline.experiment import Experiment, Stages
-from facetorch.pipeline.features import learns
+from facetorch.pipeline import MIAN, Cache, Execution, Runtime, load_faces
+from facetorch.pipeline.evaluate import fit_recognizer, load_scans
+from facetorch.pipeline.experiment import Experiment
 from facetorch.storage.files import absolute
 
 TOLERANCE = 2e-3  # near-ties flip a few of greedy's picks between back ends
 
 
+@checked
 def explain_errors(
     run: Run | str | PathLike[str],
     data: Data = None,
@@ -36,7 +40,7 @@ def explain_errors(
     normalize: Normalize | None = None,
     dataset: Dataset | None = None,
     protocol: Protocol | None = None,
-    device: str = "auto",
+    device: str | torch.device = "auto",
     cache: Cache | None = None,
 ) -> list[list[Explanation]]:
     """A run's worst errors: each probe against its own person, and against the nearest other person.
@@ -47,15 +51,15 @@ def explain_errors(
     records, _ = records_of(data, dataset)
     method = Method.of(method)
     experiment = Experiment(records, method, normalize or method.default_normalize, protocol or Roles(), run.reporting)
-    work = Execution(device=str(device), cache=cache or Cache()).start()
-    return Replay(run, experiment, work).errors(count, channel)
+    runtime = Execution(device=str(device), cache=cache or Cache()).start()
+    return Replay(run, experiment, runtime).errors(count, channel)
 
 
 class Replay:
     """`experiment` is what made `run`. Only the scans that are shown are read, unless the method learns."""
 
-    def __init__(self, run: Run, experiment: Experiment, work: Work) -> None:
-        self.run, self.scores, self.experiment, self.work = run, run.scores, experiment, work
+    def __init__(self, run: Run, experiment: Experiment, runtime: Runtime) -> None:
+        self.run, self.scores, self.experiment, self.runtime = run, run.scores, experiment, runtime
         self.records = {record.path: record for record in experiment.records}
 
     def errors(self, count: int, channel: str | None = None) -> list[list[Explanation]]:
@@ -96,35 +100,26 @@ class Replay:
         if missing := [path for path in paths if path not in self.records]:
             raise FacetorchError(f"{missing[0]}: was in the run, but is not in its data as that is now")
         loaded = load_faces(
-            [self.records[path] for path in paths], self.experiment.normalize, replace(self.work, progress=False)
+            [self.records[path] for path in paths], self.experiment.normalize, replace(self.runtime, progress=False)
         )
         require_faces(loaded.faces, paths, [report["reason"] for report in loaded.rows])
         who, other = scores.probe_subjects[row], scores.gallery_subjects[column]
         title = f"Same person ({who})" if who == other else f"Different people ({who} and {other})"
-        channels = {name: self.experiment.method.channels[name] for name in self.fitted}
-        found = take_apart(
-            loaded.faces.to(self.work.device), paths, channels, self.fitted, ", ".join(filter(None, [title, remark]))
-        )
+        found = take_apart(self.recognizer, loaded.faces, paths, f"{title}, {remark}" if remark else title)
 
         stored = {name: float(matrix[row, column]) for name, matrix in scores.channels.items()}
-        pairs = {
-            name: torch.tensor([value, stored.get(name, math.nan)], device="cpu")
-            for name, value in found.distances.items()
-        }
-        changed = [name for name, (now, then) in pairs.items() if not torch.isclose(now, then, TOLERANCE, 1e-6, True)]
-        notes = [
-            f"The run's {name} score was {stored.get(name, math.nan):.4g}: the scans, settings or code have changed."
-            for name in changed
-        ]
-        fused = {name: score for name, score in stored.items() if name not in channels and not changed}
+        notes = []
+        for name, distance in found.distances.items():
+            then = stored.get(name, math.nan)
+            if not np.isclose(distance, then, TOLERANCE, 1e-6, equal_nan=True):
+                notes.append(f"The run's {name} score was {then:.4g}: the scans, settings or code have changed.")
+        fused = {name: score for name, score in stored.items() if name not in self.recognizer.channels and not notes}
         return replace(found, distances={**found.distances, **fused}, notes=(*notes, *found.notes))
 
     @cached_property
-    def fitted(self) -> dict[str, Fitted]:
-        """What each of the run's channels learnt."""
-        channels = self.experiment.method.channels
-        if any(map(learns, channels.values())):
-            return {
-                name: scorer.describer.fitted for name, scorer in Stages(self.experiment, self.work).scorers.items()
-            }
-        return {name: {} for name in channels}
+    def recognizer(self) -> Recognizer:
+        """With what the run's channels learnt."""
+        if not self.experiment.method.learns:
+            return Recognizer(self.experiment.method, self.runtime.device)
+        scans, split = load_scans(self.experiment, self.runtime)
+        return fit_recognizer(self.experiment.method, scans, split, self.runtime)

@@ -15,8 +15,8 @@ from facetorch.errors import FacetorchError, ScanError
 from facetorch.face import Faces
 from facetorch.normalize import Cloud, Normalize, normalize, prepare, scan_reports
 from facetorch.pipeline.sources import Source, identify, readers_of
-from facetorch.pipeline.work import Execution, Work
-from facetorch.storage.keys import code_key, key, settings_key
+from facetorch.pipeline.work import Execution, Runtime
+from facetorch.storage.keys import code_versions, key, settings_key
 
 BATCH_SCANS = {"cpu": 16, "cuda": 128}
 
@@ -31,12 +31,17 @@ class Loaded:
     faces: Faces  # on the CPU
     rows: list[dict[str, Any]]  # of scans.csv
     keys: list[str]  # each face's cache key
+    records: list[Record]
+
+    def by_key(self, rows: Sequence[int]) -> list[int]:
+        """`rows` in an order that depends on content alone, even among scans whose points are the same."""
+        return sorted(rows, key=self.keys.__getitem__)
 
 
-def load_faces(records: Sequence[Record], settings: Normalize | None = None, work: Work | None = None) -> Loaded:
-    """Every record's face, in order. `work` is `Execution(...).start()`; by default, the best device and the cache."""
+def load_faces(records: Sequence[Record], settings: Normalize | None = None, runtime: Runtime | None = None) -> Loaded:
+    """Every record's face, in order. `runtime` is `Execution(...).start()`; by default, any GPU and the cache."""
     faces, rows, keys = None, dict[int, dict[str, Any]](), dict[int, str]()
-    for batch in face_batches(records, settings, work):
+    for batch in face_batches(records, settings, runtime):
         if faces is None:
             faces = batch.faces.map(lambda value: value.new_empty(len(records), *value.shape[1:]))
         for name, value in batch.faces.tensors().items():
@@ -46,35 +51,38 @@ def load_faces(records: Sequence[Record], settings: Normalize | None = None, wor
     if faces is None:
         raise FacetorchError("there are no scans to read")
     indices = list(range(len(records)))
-    return Loaded(indices, faces, [rows[i] for i in indices], [keys[i] for i in indices])
+    return Loaded(indices, faces, [rows[i] for i in indices], [keys[i] for i in indices], list(records))
 
 
 def face_batches(
-    records: Sequence[Record], settings: Normalize | None = None, work: Work | None = None
+    records: Sequence[Record], settings: Normalize | None = None, runtime: Runtime | None = None
 ) -> Iterator[Loaded]:
     """Every record's face once, in bounded memory. Batches that another job is working on come last."""
-    work = work or Execution().start()
-    with work.timing("read"):
-        loader = _Loader(identify(records, work.cache), settings or Normalize(), work)
-    with thread_pool(torch.get_num_threads()) as readers, work.bar("read and normalise", len(records), "scan") as bar:
+    runtime = runtime or Execution().start()
+    with runtime.timing("read"):
+        loader = _Loader(identify(records, runtime.cache), settings or Normalize(), runtime)
+    with (
+        thread_pool(torch.get_num_threads()) as readers,
+        runtime.bar("read and normalise", len(records), "scan") as bar,
+    ):
         for indices, found in loader.read_ahead(readers):
             batch = loader.finish(indices, found)
             bar.update(len(indices))
             yield batch
-    work.cache.trim()
+    runtime.cache.trim()
 
 
 class _Loader:
-    def __init__(self, sources: list[Source], settings: Normalize, work: Work) -> None:
-        self.sources, self.settings, self.work = sources, settings, work
+    def __init__(self, sources: list[Source], settings: Normalize, runtime: Runtime) -> None:
+        self.sources, self.settings, self.runtime = sources, settings, runtime
         readers = {type(reader): reader for reader in readers_of([source.record for source in sources])}
-        code = {kind: code_key(reader, modules=[Record.__module__]) for kind, reader in readers.items()}
-        stage = key(settings_key(settings), code_key(modules=[normalize.__module__, scan_reports.__module__]))
-        self.keys = [key(s.key, code[type(s.record.reader)], stage, work.device.type) for s in sources]  # type: ignore[index]
+        versions: dict[type, dict[str, str]] = {kind: code_versions(reader) for kind, reader in readers.items()}
+        stage = key(settings_key(settings), runtime.device.type)
+        self.keys = [key(source.key, versions[type(source.record.reader)], stage) for source in sources]
 
     def read_ahead(self, pool: ThreadPoolExecutor) -> Iterator[tuple[list[int], list[Future[Found]]]]:
         """Each batch, locked against other jobs, with the next one already being read."""
-        size, every = BATCH_SCANS[self.work.device.type], list(range(len(self.keys)))
+        size, every = BATCH_SCANS[self.runtime.device.type], list(range(len(self.keys)))
         batches = [every[start : start + size] for start in every[::size]]
         with ExitStack() as locks:
             # Waiting for a lock while holding another could stall two jobs, so the second pass does not read ahead.
@@ -95,12 +103,12 @@ class _Loader:
 
     def _lock(self, batch: list[int], wait: bool) -> ExitStack | None:
         keys = [self.keys[i] for i in batch]
-        if all(self.work.cache.has("faces", name) for name in keys):
+        if all(self.runtime.cache.has("faces", name) for name in keys):
             return ExitStack()
-        return self.work.cache.lock("faces", key(keys), wait)
+        return self.runtime.cache.lock("faces", key(keys), wait)
 
     def _find(self, index: int) -> Found:
-        if (cached := self.work.cache.get("faces", self.keys[index])) is not None:
+        if (cached := self.runtime.cache.get("faces", self.keys[index])) is not None:
             return Faces(**cached)
         source = self.sources[index]
         try:
@@ -113,23 +121,23 @@ class _Loader:
             return f"{source.record.path}: {type(error).__name__}: {error}"
 
     def finish(self, indices: list[int], futures: list[Future[Found]]) -> Loaded:
-        work, keys = self.work, [self.keys[i] for i in indices]
-        with work.timing("read"):
+        runtime, keys = self.runtime, [self.keys[i] for i in indices]
+        with runtime.timing("read"):
             found = [future.result() for future in futures]
         parts = {place: item for place, item in enumerate(found) if isinstance(item, Faces)}
-        work.reused["faces"] += len(parts)
+        runtime.reused["faces"] += len(parts)
         if new := [place for place in range(len(found)) if place not in parts]:
-            with work.timing("normalize"):
+            with runtime.timing("normalize"):
                 clouds = [item if isinstance(item := found[place], Cloud) else None for place in new]
-                fresh = normalize(clouds, self.settings, work.device).to("cpu")
+                fresh = normalize(clouds, self.settings, runtime.device).to("cpu")
                 for row, place in enumerate(new):
                     parts[place] = fresh[row : row + 1]
                     if clouds[row] is not None:  # a failure to read may pass, so it is never kept
-                        work.cache.put("faces", keys[place], parts[place].tensors())
-                        work.computed["faces"] += 1
+                        runtime.cache.put("faces", keys[place], parts[place].tensors())
+                        runtime.computed["faces"] += 1
         faces = Faces.cat([parts[place] for place in range(len(found))])
         rows = [
             {"path": self.sources[index].record.path} | report | ({"reason": item} if isinstance(item, str) else {})
             for index, report, item in zip(indices, scan_reports(faces), found, strict=True)
         ]
-        return Loaded(indices, faces, rows, keys)
+        return Loaded(indices, faces, rows, keys, [self.sources[index].record for index in indices])

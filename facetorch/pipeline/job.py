@@ -1,5 +1,6 @@
 """An experiment with a folder of its own: claimed once, resumed after a crash, and never given to another."""
 
+import json
 import logging
 import re
 import shutil
@@ -14,13 +15,12 @@ from filelock import FileLock, Timeout
 
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import Run, read_metrics, write_json
-from facetorch.pipeline.blocks import Shard
 from facetorch.pipeline.experiment import Experiment
 from facetorch.pipeline.sources import identify, readers_of
-from facetorch.pipeline.work import Execution
+from facetorch.pipeline.work import Execution, Runtime
 from facetorch.storage import jobs
 from facetorch.storage.files import replacing
-from facetorch.storage.keys import code_key, key
+from facetorch.storage.keys import code_versions, key
 
 log = logging.getLogger(__name__)
 
@@ -35,24 +35,30 @@ def data_key(experiment: Experiment, execution: Execution) -> str:
     return key([source.key for source in sources], labels)
 
 
-def _code_key(experiment: Experiment) -> str:
-    readers = {type(reader): reader for reader in readers_of(experiment.records)}.values()
-    return code_key(experiment.method, experiment.normalize, experiment.protocol, *readers, modules=[__name__])
+def _code(experiment: Experiment) -> dict[str, Any]:
+    """The part of a job's identity that stands for its code."""
+    readers = readers_of(experiment.records)
+    versions = code_versions(
+        experiment.method, experiment.normalize, experiment.protocol, experiment.reporting, *readers
+    )
+    return {"code": key(versions), "versions": versions}
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
+    """An experiment and its folder. `facetorch.pipeline.evaluate.run_job` runs it."""
+
     experiment: Experiment
     execution: Execution
     folder: Path
-    identity: Mapping[str, Any]  # `settings`, and keys for the `data` and the `code`
+    identity: Mapping[str, Any]  # `settings`, keys for the `data` and the `code`, and the `versions` behind the last
     swept: Mapping[str, Any] = field(default_factory=dict)  # the values that set it apart in a sweep
 
     @classmethod
     def at(cls, folder: Path, experiment: Experiment, execution: Execution, data: str | None = None) -> Self:
         """`data` is the experiment's `data_key`, if that is known."""
         data = data or data_key(experiment, execution)
-        identity = {"settings": dict(experiment.settings), "data": data, "code": _code_key(experiment)}
+        identity = {"settings": dict(experiment.settings), "data": data, **_code(experiment)}
         return cls(experiment, execution, folder.absolute(), identity)
 
     def in_subfolder(self, label: str) -> Self:
@@ -61,7 +67,8 @@ class Job:
         for name in digest, f"{digest}-{self.identity['code'][:6]}":
             # A name's readable part may differ, as when the same point is reached by a sweep over other keys.
             found = next(self.folder.glob(f"*_{name}"), self.folder / f"{file_name(label)}_{name}")
-            if (job := replace(self, folder=found)).conflict() is None:
+            job = replace(self, folder=found)
+            if job.conflict() is None:
                 break
         return job
 
@@ -70,16 +77,15 @@ class Job:
         claim, state = jobs.read_claim(self.folder), jobs.state(self.folder)
         if claim is None:
             return next((f"{name} from something else" for name in jobs.OUTPUTS if (self.folder / name).exists()), None)
-        before, now = claim["settings"], self.identity["settings"]
-        if state != "failed" and before != now:
-            name = next(name for name in {**now, **before} if before.get(name, ...) != now.get(name, ...))
-            return f"a run with other settings ({name}={before.get(name)}, not {now.get(name)})"
+        found = []
+        if state != "failed" and claim["settings"] != self.identity["settings"]:
+            found.append(f"a run with other settings ({jobs.changed_settings(claim, self.identity)})")
         # Work in progress is kept by content, so it cannot mix into a run on edited scans or code.
         if state == "ok" and claim["data"] != self.identity["data"]:
-            return "results on other data, or on scans or labels that have changed since"
+            found.append(f"results on other data ({jobs.changed_scans(self.folder, self._scans())})")
         if state == "ok" and claim["code"] != self.identity["code"]:
-            return "results of code, libraries or files that have changed since"
-        return None
+            found.append(f"results of code or files that have changed ({jobs.changed_code(claim, self.identity)})")
+        return ", and ".join(found) or None
 
     def check(self) -> None:
         if found := self.conflict():
@@ -109,32 +115,27 @@ class Job:
             write_json(self.folder / jobs.CLAIM, claim)
         (self.folder / jobs.ERROR).unlink(missing_ok=True)
 
-    def run(self, progress: bool = False) -> Run | None:
-        """Do what is left and save the results. None: they were already there."""
-        with self._alone(), self._recording_failure():
-            if self.finished():
-                return None
-            self._as_it_is_now().claim()
-            run = self.experiment.run(self.execution.start(self.folder / RESUME, progress))
-            run.save(self.folder)
-            for leftover in (*self.folder.glob(".*.partial"), *self.folder.glob("figures/.*.partial")):
-                leftover.unlink(missing_ok=True)
-            shutil.rmtree(self.folder / RESUME, ignore_errors=True)
-            return run
-
-    def run_shard(self, shard: Shard, progress: bool = False) -> None:
-        """A share of the work, in a folder that is claimed. `run` then merges."""
-        with self._recording_failure():
-            if not self.finished():
-                self.experiment.run_shard(self.execution.start(self.folder / RESUME, progress), shard)
-
-    def _as_it_is_now(self) -> Self:
-        """A job may have waited in a queue for days. Its folder is named from its data, but not from its code."""
+    def begin(self) -> None:
+        """Claim the folder for the scans and the code as they are now: the job may have been in a queue for days."""
         if data_key(self.experiment, self.execution) != self.identity["data"]:
             raise FacetorchError(f"{self.experiment.data}: scans changed after this job was planned; run it again")
-        return replace(self, identity={**self.identity, "code": _code_key(self.experiment)})
+        replace(self, identity={**self.identity, **_code(self.experiment)}).claim()
+        with replacing(self.folder / jobs.SCANS) as file:
+            file.write(json.dumps(self._scans()).encode())
 
-    def _alone(self) -> ExitStack:
+    def runtime(self, progress: bool) -> Runtime:
+        """One that keeps its checkpoints in the folder."""
+        return self.execution.start(self.folder / RESUME, progress)
+
+    def save(self, run: Run) -> None:
+        """Write the results, and remove what was only kept for resuming."""
+        run.save(self.folder)
+        for leftover in (*self.folder.glob(".*.partial"), *self.folder.glob("figures/.*.partial")):
+            leftover.unlink(missing_ok=True)
+        shutil.rmtree(self.folder / RESUME, ignore_errors=True)
+
+    def locked(self) -> ExitStack:
+        """A context in which no other process works in the folder."""
         self.check()
         self.folder.mkdir(parents=True, exist_ok=True)
         held, lock = ExitStack(), FileLock(self.folder / ".lock")
@@ -147,7 +148,8 @@ class Job:
         return held
 
     @contextmanager
-    def _recording_failure(self) -> Iterator[None]:
+    def recording_failure(self) -> Iterator[None]:
+        """A context whose exception, if any, is also written into the folder."""
         try:
             yield
         except Exception as error:
@@ -156,6 +158,15 @@ class Job:
                 with suppress(OSError), replacing(self.folder / jobs.ERROR) as file:  # the disk may be full
                     file.write(text.encode(errors="backslashreplace"))
             raise
+
+    def _scans(self) -> dict[str, dict[str, str]]:
+        """By path: a hash of each scan's content, and its labels."""
+        scans = {}
+        for source in identify(self.experiment.records, self.execution.cache.open()):
+            record = source.record
+            labels = {"subject": record.subject, "role": record.role, "expression": record.expression}
+            scans[record.path] = {**record.columns, **labels, "content": source.key}
+        return scans
 
 
 def file_name(label: str) -> str:

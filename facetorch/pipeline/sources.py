@@ -1,11 +1,9 @@
 """What each record reads, by content, so that an edited scan is never taken for the old one."""
 
-import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
 from pydantic import BaseModel
@@ -13,19 +11,10 @@ from pydantic import BaseModel
 from facetorch.datasets.record import Record
 from facetorch.errors import FacetorchError, ScanError
 from facetorch.storage.cache import Store
-from facetorch.storage.keys import file_key, flatten, key, plain
+from facetorch.storage.keys import Stamp, file_key, flatten, key, plain
 
-SETTLED_NS = 2_000_000_000  # file times are coarse: a file changed more recently can change again unnoticed
 UNREADABLE = "0" * 32
 HASHING_THREADS = 8  # they mostly wait for the disk
-
-
-class Stamp(NamedTuple):
-    path: str
-    size: int = -1  # missing
-    inode: int = 0
-    written_ns: int = 0
-    changed_ns: int = 0  # unlike the time of writing, no tool can set it back
 
 
 @dataclass(frozen=True)
@@ -66,15 +55,7 @@ def _stamps(record: Record) -> tuple[Stamp, ...]:
         files = record.reader.files(record.path, record.texture)
     except (ScanError, OSError):
         files = [Path(record.path)]
-    return tuple(map(_stamp, files))
-
-
-def _stamp(path: Path) -> Stamp:
-    try:
-        stat = path.stat()
-    except (OSError, ValueError):
-        return Stamp(str(path))
-    return Stamp(str(path), stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns)
+    return tuple(map(Stamp.of, files))
 
 
 def _contents(stamps: list[Stamp], cache: Store) -> dict[Stamp, str]:
@@ -84,7 +65,7 @@ def _contents(stamps: list[Stamp], cache: Store) -> dict[Stamp, str]:
     if (known := cache.get("files", name)) is not None:
         digests = [row.tobytes().hex() for row in known["digests"].numpy()]
     else:
-        settled = all(time.time_ns() - stamp.changed_ns > SETTLED_NS for stamp in present)
+        settled = all(stamp.settled for stamp in present)
         with ThreadPoolExecutor(HASHING_THREADS) as pool:
             digests = list(pool.map(_content, present))
         if present and settled and UNREADABLE not in digests:

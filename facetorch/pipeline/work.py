@@ -26,18 +26,18 @@ class Execution(Settings):
     cache: Cache = Field(default_factory=Cache)
     block_scans: int | None = Field(default=None, ge=1)  # the most scans along a block of scores; None: by device
 
-    def start(self, resume: Path | None = None, progress: bool = False) -> "Work":
+    def start(self, resume: Path | None = None, progress: bool = False) -> "Runtime":
         """`resume` is a folder for the state of this one run. It also stands in for a cache that is off."""
-        journal = Store(resume)
-        cache = journal if self.cache.dir is None else self.cache.open()
-        return Work(resolve_device(self.device), cache, journal, self.block_scans, progress)
+        checkpoint = Store(resume)
+        cache = checkpoint if self.cache.dir is None else self.cache.open()
+        return Runtime(resolve_device(self.device), cache, checkpoint, self.block_scans, progress)
 
 
 @dataclass(eq=False)
-class Work:
+class Runtime:
     device: torch.device
     cache: Store = field(default_factory=Store)
-    journal: Store = field(default_factory=Store)  # what this run must not lose, whatever the cache evicts
+    checkpoint: Store = field(default_factory=Store)  # what this run must not lose, whatever the cache evicts
     block_scans: int | None = None
     progress: bool = False
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float, dict.fromkeys(STAGES, 0.0)))
@@ -45,10 +45,10 @@ class Work:
     reused: Counter[str] = field(default_factory=Counter)
 
     def recall(self, stage: str, key: str) -> Tensors | None:
-        """An entry from the journal, or else from the cache."""
-        found = self.journal.get(stage, key)
+        """An entry from the checkpoint, or else from the cache."""
+        found = self.checkpoint.get(stage, key)
         if found is None and (found := self.cache.get(stage, key)) is not None:
-            self.journal.put(stage, key, found)
+            self.checkpoint.put(stage, key, found)
         self.reused[stage] += found is not None
         return found
 
@@ -58,7 +58,7 @@ class Work:
             if (found := self.recall(stage, key)) is None:
                 found = {name: tensor.detach().to("cpu", copy=True) for name, tensor in compute().items()}
                 self.computed[stage] += 1
-                for store in dict.fromkeys((self.cache, self.journal)):
+                for store in dict.fromkeys((self.cache, self.checkpoint)):
                     store.put(stage, key, found)
         return found
 

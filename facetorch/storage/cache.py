@@ -54,7 +54,7 @@ class Cache(Settings):
         return Store(self.dir and self.dir / SUBFOLDER, self.max_gb * 1e9, optional=True)
 
 
-class Entry(NamedTuple):
+class CacheEntry(NamedTuple):
     used: float  # when it was last read or written
     size: int
     stage: str
@@ -128,11 +128,11 @@ class Store:
                 pass
         return held
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[CacheEntry]:
         for path in self.folder.glob("*/??/*") if self.folder else ():
             with suppress(FileNotFoundError):
                 stat = path.stat()
-                yield Entry(stat.st_mtime, stat.st_size, path.parts[-3], path)
+                yield CacheEntry(stat.st_mtime, stat.st_size, path.parts[-3], path)
 
     def trim(self) -> None:
         """If this store has written and may be past its bound, remove the entries that were used longest ago."""

@@ -1,113 +1,91 @@
-"""Which code a stage runs: its modules, all that they import, and the versions of the libraries among those."""
+"""Hashes of a user's own code: the modules of their classes, and whatever those import that is not installed."""
 
 import ast
 import hashlib
 import secrets
 import sys
 import time
-from collections.abc import Iterable, Iterator
-from functools import cache
-from importlib import metadata
-from importlib.machinery import ModuleSpec, PathFinder
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
+from facetorch import __version__
+
 _STARTED_NS = time.time_ns()
-_DISTRIBUTIONS = {"PIL": "pillow", "yaml": "PyYAML", "sklearn": "scikit-learn"}  # spares a slow search
 
 
-def source_versions(modules: Iterable[str]) -> dict[str, str]:
-    """Module -> a hash of its source, and library -> its version. Imports inside functions count too.
+def source_keys(modules: Collection[str]) -> dict[str, str]:
+    """A hash of each module, in which comments and layout do not count. Imports inside functions are followed too.
 
-    Code is followed into the packages of `modules`, into facetorch, and into whatever is not installed.
+    What a user's code takes from facetorch has no stage version, so the release's number stands for it.
     """
+    if not modules:
+        return {}
+    found = {"facetorch": __version__}
+    own_packages = {name.partition(".")[0] for name in modules}
+    for name in modules:
+        if _source_file(name) is None:  # typed into a notebook or a prompt, so nothing is ever taken to be its result
+            found[name] = secrets.token_hex(16)
     waiting = list(modules)
-    own = {"facetorch", *(name.partition(".")[0] for name in waiting)}
-    # Code typed into a notebook or a prompt has no file, so nothing is ever taken to be its result.
-    found = {name: secrets.token_hex() for name in waiting if _source_file(name) is None}
-    seen = set(found)
     while waiting:
         name = waiting.pop()
-        top = name.partition(".")[0]
-        if name in seen or (top in sys.stdlib_module_names and top not in own):
+        package = name.partition(".")[0]
+        if name in found or package == "facetorch" or package in sys.stdlib_module_names - own_packages:
             continue
-        seen.add(name)
-        if top not in own and (version := _library_version(top)) is not None:
-            found[top] = version
-        elif (path := _source_file(name)) is not None:
-            stat = path.stat()
-            digest, imports = _read_module(name, path, stat.st_ctime_ns, stat.st_size)
-            found[name] = digest + _load_mark(name, stat.st_mtime_ns)
-            waiting += imports
+        path = _source_file(name)
+        if path is None or (package not in own_packages and {"site-packages", "dist-packages"} & set(path.parts)):
+            continue
+        found[name], imports = _as_loaded(name, path)
+        waiting += imports
     return found
 
 
-def _load_mark(name: str, edited_ns: int) -> str:
-    """A file that was edited while this process ran may not hold the code that was loaded. Mark that load as unique."""
-    if not _STARTED_NS < edited_ns <= time.time_ns():
-        return ""
+def _source_file(name: str) -> Path | None:
+    """A module's file, found without importing anything. A namespace package has none, though its modules do."""
+    package, *parts = name.split(".")
+    candidates = [getattr(sys.modules.get(name), "__file__", None)]
+    with suppress(ValueError):  # raised for a `__main__` that was not imported
+        spec = find_spec(package)
+        if spec and not parts:
+            candidates.append(spec.origin)
+        elif spec:
+            for folder in spec.submodule_search_locations or ():
+                candidates += [f"{Path(folder, *parts)}.py", Path(folder, *parts, "__init__.py")]
+    return next((Path(path) for path in candidates if path and Path(path).is_file()), None)
+
+
+def _as_loaded(name: str, path: Path) -> tuple[str, list[str]]:
+    """The hash and the imports of the code that runs, which editing the file of a loaded module does not change."""
     module = sys.modules.get(name)
     if module is None:
-        return ""
-    return vars(module.__spec__ or module).setdefault("_facetorch_load", secrets.token_hex())  # a reload drops it
+        return _read_module(name, path)
+    remembered = vars(module.__spec__ or module)  # a reload makes a new spec
+    if "facetorch_source" not in remembered:
+        digest, imports = _read_module(name, path)
+        if _STARTED_NS < path.stat().st_mtime_ns <= time.time_ns():  # edited before or after it was loaded: who knows
+            digest = secrets.token_hex(16)
+        remembered["facetorch_source"] = digest, imports
+    return remembered["facetorch_source"]
 
 
-@cache
-def _spec(name: str) -> ModuleSpec | None:
-    """Like `find_spec`, but it imports no parent package."""
-    parent = name.rpartition(".")[0]
-    if name in sys.modules:
-        return getattr(sys.modules[name], "__spec__", None)
-    if not parent:
-        return find_spec(name)
-    package = _spec(parent)
-    folders = package.submodule_search_locations if package else None
-    return PathFinder.find_spec(name, list(folders)) if folders else None
+def _read_module(name: str, path: Path) -> tuple[str, list[str]]:
+    source, imports = path.read_bytes(), []
+    if path.suffix == ".py":
+        tree = ast.parse(source)
+        package = name if path.stem == "__init__" else name.rpartition(".")[0]
+        source, imports = ast.unparse(tree).encode(), list(_imports(tree, package))
+    return hashlib.sha256(source).hexdigest()[:32], imports
 
 
-def _source_file(name: str) -> Path | None:
-    origin = getattr(sys.modules.get(name), "__file__", None) or getattr(_spec(name), "origin", None)
-    return Path(origin) if origin and Path(origin).is_file() else None
-
-
-@cache
-def _library_version(name: str) -> str | None:
-    """None for code that is not installed, or is installed as editable."""
-    if (spec := _spec(name)) is None:
-        return "absent"
-    if not {"site-packages", "dist-packages"} & set(Path(spec.origin or "").parts):
-        return None
-    try:
-        return metadata.version(_DISTRIBUTIONS.get(name, name))
-    except metadata.PackageNotFoundError:
-        return " ".join(map(metadata.version, sorted(metadata.packages_distributions().get(name, ())))) or None
-
-
-@cache
-def _read_module(name: str, path: Path, *_stamp: int) -> tuple[str, tuple[str, ...]]:
-    source = path.read_bytes()
-    imports = set(_imports(name, path, ast.parse(source))) if path.suffix == ".py" else ()
-    return hashlib.sha256(source).hexdigest(), tuple(imports)
-
-
-def _imports(name: str, path: Path, tree: ast.Module) -> Iterator[str]:
-    """What may be a module that this one loads. A module that imports by name may load any of its package."""
-    package = name if path.stem == "__init__" else name.rpartition(".")[0]
-    for node in _statements(tree):
+def _imports(tree: ast.Module, package: str) -> Iterator[str]:
+    """Every name that may be a module that this code loads."""
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            for alias in node.names:
+                yield alias.name.partition(".")[0]
+                yield alias.name
         elif isinstance(node, ast.ImportFrom) and (package or not node.level):
             base = resolve_name("." * node.level + (node.module or ""), package)
-            yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
-            if package and any(alias.name == "import_module" for alias in node.names):
-                for file in path.parent.rglob("*.py"):
-                    parts = file.relative_to(path.parent).with_suffix("").parts
-                    yield ".".join([package, *parts]).removesuffix(".__init__")
-
-
-def _statements(node: ast.AST) -> Iterator[ast.AST]:
-    """`ast.walk` without the expressions, which are most of a tree and hold no import."""
-    yield node
-    for block in ("body", "orelse", "finalbody", "handlers", "cases"):
-        for child in getattr(node, block, ()):
-            yield from _statements(child)
+            yield base
+            yield from (f"{base}.{alias.name}" for alias in node.names)

@@ -53,7 +53,7 @@ def test_without_out_the_folder_follows_settings_data_and_code(cli, toy, data, w
     assert [folders(), folders("method.step=8"), folders("method.step=4")] == [1, 1, 2]
     (data / "22.ply").write_bytes(b"")
     assert folders() == 3
-    monkeypatch.setattr("facetorch.pipeline.job._code_key", lambda experiment: "newer")
+    monkeypatch.setattr("facetorch.normalize.Normalize.stage_version", 1000)
     assert [folders(), folders()] == [4, 4]
 
 

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import torch
 import trimesh
-from pydantic import ValidationError
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
@@ -116,7 +115,7 @@ def test_each_fault_has_its_size_and_changes_nothing_else():
 
 
 def test_impossible_settings_are_refused():
-    with pytest.raises(ValidationError, match="no expression 'wink'"):
+    with pytest.raises(ValueError, match="no expression 'wink'"):
         Auto(expressions=["wink"])
     with pytest.raises(FacetorchError, match="too few"):
         records(total_scans=2)

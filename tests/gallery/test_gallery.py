@@ -6,7 +6,9 @@ import torch
 
 from facetorch import FacetorchError
 from facetorch.datasets import Auto
-from facetorch.gallery import Gallery, cohorts, strangers
+from facetorch.gallery import Gallery, cohorts, strangers, updating
+from facetorch.gallery.folder import Folder
+from facetorch.gallery.history import History
 from facetorch.methods.gervei import TwoDPCA
 from facetorch.normalize import Normalize
 from tests.gallery.toys import SMALL, TOY, ColorSketch, Sketch, add, faces_of, found, names, stored, toy_gallery
@@ -26,7 +28,8 @@ def assert_same_answers(gallery, other):
 @pytest.fixture
 def small_cohort(monkeypatch):
     """Makes 40 people a large gallery."""
-    monkeypatch.setattr(cohorts, "FIT_PEOPLE", 10)
+    monkeypatch.setattr(cohorts, "FIT_SCANS", 10)
+    monkeypatch.setattr(updating, "COHORT_SCANS", 20)
     monkeypatch.setattr(strangers, "MIN_UNSEEN", 20)
     monkeypatch.setattr(strangers, "PROBES", 15)
     monkeypatch.setattr(strangers, "COLUMNS", 20)
@@ -75,7 +78,9 @@ def test_many_scans_of_one_person_do_not_tilt_the_fit(tmp_path):
     lopsided, even = (toy_gallery(tmp_path / name, range(2)) for name in "ab")
     for take in range(2, 8):
         add(lopsided, [0], take=take)
-    assert distances(lopsided, [9])[0]["person 1"] == pytest.approx(distances(even, [9])[0]["person 1"], abs=1e-3)
+    fits = [[content for name, content in stored(each).items() if name.endswith("fitted")] for each in (lopsided, even)]
+    assert fits[0] == fits[1]
+    assert found(lopsided, [9]) == [None]
 
 
 def test_training_scans_are_learnt_from_once_there_is_a_calibration(tmp_path, monkeypatch):
@@ -112,10 +117,10 @@ def test_one_more_leaves_the_rest_alone(tmp_path, small_cohort):
 
 def test_growth_recalibrates_without_refitting(tmp_path, small_cohort):
     gallery = toy_gallery(tmp_path / "g", range(40))
-    files, before = set(stored(gallery)), distances(gallery)[0]["person 5"]
+    files, before = set(stored(gallery)), gallery.verify("person 0", faces_of([0], 1)).threshold
     add(gallery, range(40, 48))
     assert files <= set(stored(gallery))
-    assert distances(gallery)[0]["person 5"] != pytest.approx(before, abs=1e-3)
+    assert gallery.verify("person 0", faces_of([0], 1)).threshold != pytest.approx(before, abs=1e-3)
 
 
 def test_removal_leaves_what_never_enrolling_would(tmp_path):
@@ -139,7 +144,7 @@ def test_removal_redoes_only_what_the_person_had_a_part_in(tmp_path, small_cohor
     gallery = toy_gallery(tmp_path / "g", range(45))
 
     def state():
-        contents = gallery._history.existing()
+        contents = History(Folder(gallery.path)).existing()
         return contents.derived, {scan.face.name: scan.subject for scan in contents.scans}
 
     before, subjects = state()

@@ -8,8 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from facetorch import FacetorchError
-from facetorch.gallery import Gallery, contents, folder, upkeep
+from facetorch.gallery import Gallery, contents, folder
 from facetorch.gallery.schema import FORMAT, checksum
+from facetorch.methods.method import Method
 from tests.gallery.toys import TOY, Sketch, add, faces_of, found, names, stored, toy_gallery
 
 
@@ -185,7 +186,6 @@ def test_other_folders_are_left_alone(tmp_path):
 
 def test_features_of_other_code_are_never_used(gallery, monkeypatch, caplog):
     monkeypatch.setattr(Sketch, "pictures", lambda self, faces: faces.depth.flip(1))
-    monkeypatch.setattr(upkeep, "code_key", lambda *_, **__: "a later release")
     edit_index(gallery.path, lambda index: index["derived"].update(something_new=1))
     before, later = stored(gallery), toy_gallery(gallery.path)
     assert nearest(later, range(3)) == names(range(3))
@@ -197,21 +197,12 @@ def test_features_of_other_code_are_never_used(gallery, monkeypatch, caplog):
     assert not caplog.text
 
 
-@pytest.mark.parametrize(
-    ("name", "code", "outcome"),
-    [
-        ("pictures", Sketch.pictures, "pass a spot check"),
-        ("pictures", lambda self, faces: -faces.depth, "made in memory"),
-        ("compare", lambda *args, old=Sketch.compare: 1.1 * old(*args), "made in memory"),
-        ("_vectors", lambda *args, old=Sketch._vectors: old(*args)[:, :70], "made in memory"),
-    ],
-)
-def test_an_upgrade_keeps_features_only_if_they_still_agree(tmp_path, monkeypatch, caplog, name, code, outcome):
+def test_a_new_stage_version_makes_the_features_again(tmp_path, monkeypatch, caplog):
     path = toy_gallery(tmp_path / "g", range(20)).path
-    monkeypatch.setattr(Sketch, name, code)
-    monkeypatch.setattr(upkeep, "code_key", lambda *_, **__: "a later release")
+    monkeypatch.setattr(Sketch, "pictures", lambda self, faces: -faces.depth)
+    monkeypatch.setattr(Method, "stage_version", Method.stage_version + 1)
     assert found(toy_gallery(path), [1, 2, 50], textured=False) == [*names([1, 2]), None]
-    assert outcome in caplog.text
+    assert "made in memory" in caplog.text
 
 
 def test_a_gallery_imports_only_what_the_user_allows(gallery, tmp_path, monkeypatch):

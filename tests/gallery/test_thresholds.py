@@ -3,8 +3,9 @@ import pytest
 import torch
 from scipy import stats
 
+from facetorch import Method, Recognizer
 from facetorch.gallery.calibration import Calibration, Tail
-from tests.gallery.toys import add, faces_of, found, names, toy_gallery
+from tests.gallery.toys import TOY, ColorSketch, Sketch, add, faces_of, found, names, toy_gallery
 
 
 @pytest.mark.parametrize(
@@ -27,15 +28,17 @@ def test_one_person_under_two_names_hardly_moves_the_threshold():
 
 
 def test_a_search_shares_its_rate_among_the_scans_compared():
-    calibration = Calibration.of(list(10 + torch.randn(2, 5000, generator=torch.Generator().manual_seed(0))))
-    shape, both = (tail.at(0.01 / 4) for tail in calibration.tails)
-    distances = torch.ones(2, 5)
-    distances[0, 4] = torch.nan
-    assert calibration.threshold(distances, 0.01) == both
-    distances[1, 0] = torch.nan
-    assert calibration.threshold(distances, 0.01) == min(shape, both)
-    distances[1] = torch.nan
-    assert calibration.threshold(distances, 0.01) == shape
+    recognizer = Recognizer(TOY).fit(faces_of(range(5)), range(5))
+    shape, texture = 10 + torch.randn(2, 5000, generator=torch.Generator().manual_seed(0))
+    calibration = Calibration.of(recognizer, {"shape": shape, "texture": texture})
+    shape, both = (calibration.tails[kind].at(0.01 / 4) for kind in ("shape", "shape+texture"))
+    known = torch.ones(2, 5, dtype=torch.bool)
+    known[0, 4] = False
+    assert calibration.threshold(["shape", "texture"], known, 0.01) == both
+    known[1, 0] = False
+    assert calibration.threshold(["shape", "texture"], known, 0.01) == min(shape, both)
+    known[1] = False
+    assert calibration.threshold(["shape", "texture"], known, 0.01) == shape
 
 
 @pytest.mark.parametrize(("people", "takes", "least"), [(40, 1, 0), (30, 2, 0), (450, 1, 0.005)])
@@ -50,15 +53,11 @@ def test_unseen_people_are_named_at_most_at_the_stated_rate(tmp_path, people, ta
         assert found(gallery, range(30), textured=textured) == names(range(30))
 
 
-def test_the_scale_is_that_of_strangers_and_not_of_the_fitted_faces(tmp_path):
-    gallery = toy_gallery(tmp_path / "g", range(20), textured=False)
-
-    def distances(people, take):
-        results = gallery.identify(faces_of(people, take), top=20)
-        pairs = zip(names(people), results, strict=True)
-        return [other.distance for own, result in pairs for other in result.candidates if other.subject != own]
-
-    strangers, fitted = distances(range(1000, 1200), 1), distances(range(20), 0)
-    assert abs(np.mean(strangers)) < 0.15
-    assert 0.8 < np.std(strangers) < 1.2
-    assert np.mean(fitted) > 0.25
+def test_thresholds_hold_for_three_weighted_channels(tmp_path):
+    method = Method(heights=Sketch(), colour=ColorSketch(), plain=Sketch(stretch=0), weights={"colour": 0.5})
+    gallery = toy_gallery(tmp_path / "g", range(40), method)
+    for textured, channels in (True, ("heights", "colour", "plain")), (False, ("heights", "plain")):
+        results = gallery.identify(faces_of(range(1000, 1400), 1, textured), fpir=0.05, top=1)
+        assert results[0].channels == channels
+        assert np.mean([result.subject is not None for result in results]) <= 0.1
+        assert found(gallery, range(30), textured=textured) == names(range(30))

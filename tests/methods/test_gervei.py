@@ -6,7 +6,6 @@ import torch
 
 from facetorch.errors import FacetorchError
 from facetorch.face import Status
-from facetorch.features import pca2d
 from facetorch.methods.channel import Training
 from facetorch.methods.gervei import TwoDPCA
 from tests.features.surfaces import people
@@ -64,9 +63,8 @@ def test_a_large_common_offset_costs_no_precision():
     assert torch.allclose(channel.compare(far, far), channel.compare(near, near), atol=0.01)
 
 
-def test_training_scans_join_the_gallery_and_parts_add_up(monkeypatch):
+def test_training_scans_join_the_gallery_and_parts_add_up():
     whole = fit(GALLERY)
-    monkeypatch.setattr(pca2d, "batch_size", lambda device, bytes_each: 2)
     for name, basis in fit(GALLERY, gallery=3).items():
         assert torch.allclose(basis[:, :10], whole[name][:, :10], atol=1e-9)
 

@@ -2,6 +2,7 @@ import shutil
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 
 import pytest
 import torch
@@ -12,7 +13,7 @@ from facetorch.errors import ScanError
 from facetorch.evaluation.protocols import AllAgainstAll
 from facetorch.metrics.settings import Reporting
 from facetorch.normalize import normalize
-from facetorch.pipeline import Cache, blocks, evaluate, experiment, face_batches, faces, load_faces
+from facetorch.pipeline import Cache, blocks, evaluate, face_batches, faces, load_faces
 from tests.pipeline import toy
 from tests.pipeline.toy import TOY, Heights, Shades, Uphill, assert_same_scores, computed
 
@@ -34,7 +35,7 @@ def test_blocks_add_up_to_the_whole_matrix(
     people, warm, plain_faces, device, monkeypatch, channel, tile_bytes, held_bytes
 ):
     monkeypatch.setitem(blocks.TILE_BYTES, device.type, tile_bytes)
-    monkeypatch.setattr(blocks, "_held_bytes", lambda device: held_bytes)
+    monkeypatch.setattr(blocks, "memory_for_features", lambda device: held_bytes)
     run = evaluate(people, channel, protocol=AllAgainstAll(), device=device)
     tolerance = CLOSE if device.type == "cpu" else {"rtol": 1e-2, "atol": 1e-2}
     torch.testing.assert_close(run.scores.channels["shape"], direct(channel, plain_faces, plain_faces), **tolerance)
@@ -80,8 +81,8 @@ def test_fused_is_the_sum_of_z_scores_from_the_gallery(plain_faces, reference):
 
 
 def test_a_large_gallery_has_a_bounded_cohort_chosen_by_content(people, warm, monkeypatch):
-    for module in blocks, experiment:
-        monkeypatch.setattr(module, "COHORT_SCANS", 5)
+    for module in "blocks", "evaluate":
+        monkeypatch.setattr(import_module(f"facetorch.pipeline.{module}"), "COHORT_SCANS", 5)
     records = Auto().records(people)
     run, reverse = (evaluate(order, TOY, protocol=AllAgainstAll()) for order in (records, records[::-1]))
     assert computed(run)["scores"] == 2 * 3 and computed(reverse) == {}  # the cohort's block is one of the matrix's
@@ -178,9 +179,8 @@ def test_the_next_batch_is_read_while_this_one_is_normalised(people, monkeypatch
         assert begun[records[1].path].wait(30)
         return normalize(*arguments)
 
-    watched.__module__ = normalize.__module__
     monkeypatch.setattr(faces, "normalize", watched)
-    batches = face_batches(records, work=faces.Execution(device="cpu").start())
+    batches = face_batches(records, runtime=faces.Execution(device="cpu").start())
     assert next(batches).indices == [0] and not begun[records[2].path].is_set()
     assert [batch.indices for batch in batches] == [[1], [2], [3]]
 
@@ -189,7 +189,7 @@ def test_threads_change_neither_the_scores_nor_torchs_settings(people, reference
     before = torch.get_num_threads()
     torch.set_num_threads(2)
     try:
-        loaded = load_faces(Auto().records(people), work=faces.Work(torch.device("cpu")))
+        loaded = load_faces(Auto().records(people), runtime=faces.Runtime(torch.device("cpu")))
         with ThreadPoolExecutor(1) as later:
             assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == 2
     finally:
@@ -222,11 +222,11 @@ def test_mistakes_are_named(people, warm):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"method": "lattice"}, "method='lattice': give a Method or a Channel"),
-        ({"normalize": "template"}, "normalize='template': give a .*Normalize"),
-        ({"protocol": "mian"}, "protocol='mian': give a .*Protocol"),
-        ({"cache": "folder"}, "cache='folder': give a .*Cache"),
-        ({"data": ["a.ply", "b.ply"]}, "one or more Records"),
+        ({"method": "lattice"}, "method must be Method or Channel, not 'lattice'"),
+        ({"normalize": "template"}, "normalize must be Normalize"),
+        ({"protocol": "mian"}, "protocol must be Protocol"),
+        ({"cache": "folder"}, "cache must be Cache"),
+        ({"data": ["a.ply", "b.ply"]}, "Record"),
         ({"data": []}, "one or more Records"),
     ],
 )

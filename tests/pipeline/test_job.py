@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import json
 import stat
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from facetorch.metrics.settings import Reporting
 from facetorch.normalize import Normalize
 from facetorch.pipeline import Cache, Execution, evaluate
 from facetorch.pipeline.blocks import Shard
+from facetorch.pipeline.evaluate import run_experiment, run_job, run_shard
 from facetorch.pipeline.experiment import Experiment
 from facetorch.pipeline.job import RESUME, Job
 from facetorch.storage import jobs
@@ -31,7 +33,7 @@ def job(people, out, **execution):
 @pytest.fixture(scope="module")
 def whole(people):
     plan = job(people, Path(), cache=Cache(dir=None))
-    return plan.experiment.run(plan.execution.start())
+    return run_experiment(plan.experiment, plan.execution.start())
 
 
 @pytest.fixture
@@ -57,12 +59,12 @@ def test_an_interrupted_run_without_a_cache_resumes_at_its_block(people, tmp_pat
 
     monkeypatch.setattr(Heights, "compare", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        plan.run()
+        run_job(plan)
     assert jobs.state(plan.folder) == "incomplete" and stat.S_IMODE((plan.folder / RESUME).stat().st_mode) == 0o700
-    run = plan.run()
+    run = run_job(plan)
     assert computed(whole)["scores"] == 12 and computed(run) == {"scores": 4, "features": 3}
     assert_same_scores(run, whole)
-    assert plan.run() is None and not (plan.folder / RESUME).exists() and not Cache().dir.exists()
+    assert run_job(plan) is None and not (plan.folder / RESUME).exists() and not Cache().dir.exists()
 
 
 @pytest.mark.parametrize("count", [2, 5, 20])
@@ -71,12 +73,12 @@ def test_shards_merge_to_the_same_scores_even_if_the_cache_is_cleared(people, un
     plan.claim()
     before = Heights.comparisons[0]
     for index in reversed(range(count)):
-        plan.run_shard(Shard(index, count))
+        run_shard(plan, Shard(index, count))
     assert Heights.comparisons[0] - before == 12
     for entry in unscored.entries():
         if entry.stage != "faces":
             entry.path.unlink()
-    run = plan.run()
+    run = run_job(plan)
     assert computed(run) == {}
     assert_same_scores(run, whole)
 
@@ -96,7 +98,7 @@ def test_a_full_disk_at_any_write_loses_nothing(people, unscored, tmp_path, whol
     before, run = Heights.comparisons[0], None
     while run is None:
         try:
-            run = plan.run()
+            run = run_job(plan)
         except OSError as error:
             assert error.errno == errno.ENOSPC and jobs.state(plan.folder) != "ok"
             assert not list(tmp_path.rglob("*.partial"))
@@ -109,15 +111,24 @@ def test_results_of_other_settings_data_or_code_are_left_alone(data, warm, tmp_p
     first = evaluate(data, Heights(), out=out)
     saved = files(out)
     assert_same_scores(evaluate(data, Heights(), out=out), first)
-    with pytest.raises(FacetorchError, match=r"other settings \(method.shape.step=8, not 4\)"):
-        evaluate(data, Heights(step=4), out=out)
-    with monkeypatch.context() as patch, pytest.raises(FacetorchError, match="results of code"):
-        patch.setattr("facetorch.pipeline.job._code_key", lambda experiment: "newer")
+    with pytest.raises(FacetorchError, match=r"\(method.shape.step=8, not 4; method.shape.power=2, not 1"):
+        evaluate(data, Heights(step=4, power=1), out=out)
+    with monkeypatch.context() as patch, pytest.raises(FacetorchError, match=r"changed \(stage Normalize\)"):
+        patch.setattr(Normalize, "stage_version", Normalize.stage_version + 1)
         evaluate(data, Heights(), out=out)
     rows = read_manifest(data)
-    write_manifest(data, [*rows[:-1], rows[-1] | {"subject": rows[0]["subject"]}])
-    with pytest.raises(FacetorchError, match="other data"):
+    (data / "01.ply").rename(data / "new.ply")
+    (data / "02.ply").write_bytes(b"")
+    rows[1]["path"], rows[-1]["subject"] = "new.ply", rows[0]["subject"]
+    write_manifest(data, rows)
+    with pytest.raises(FacetorchError, match="other data") as refusal:
         evaluate(data, Heights(), out=out)
+    assert str(refusal.value).replace(f"{data}/", "").partition("(")[2].partition(")")[0].split("; ") == [
+        "01.ply was removed",
+        "the content of 02.ply changed",
+        "the subject of 22.ply changed",
+        "new.ply was added",
+    ]
     assert files(out) == saved
     (out / jobs.CLAIM).unlink()
     with pytest.raises(FacetorchError, match=r"metrics\.json from something else"):
@@ -146,4 +157,14 @@ def test_a_queued_job_refuses_scans_that_changed_since_it_was_planned(data, warm
     plan = job(data, tmp_path / "out")
     (data / "00.ply").write_bytes(b"")
     with pytest.raises(FacetorchError, match="changed after this job was planned"):
-        plan.run()
+        run_job(plan)
+
+
+def test_a_run_of_the_first_release_is_read_and_kept(people, warm, tmp_path):
+    evaluate(people, Heights(), out=tmp_path)
+    claim = json.loads((tmp_path / jobs.CLAIM).read_text())
+    del claim["versions"]
+    (tmp_path / jobs.CLAIM).write_text(json.dumps(claim | {"code": "a hash of all the source"}))
+    with pytest.raises(FacetorchError, match="an earlier release"):
+        evaluate(people, Heights(), out=tmp_path)
+    assert jobs.state(tmp_path) == "ok"

@@ -2,7 +2,6 @@
 
 import importlib
 import os
-import shutil
 import sys
 from pathlib import Path
 
@@ -15,11 +14,11 @@ from facetorch.features.sift import Sift
 from facetorch.io import FileReader
 from facetorch.methods.gervei import TwoDPCA
 from facetorch.methods.method import Method
-from facetorch.methods.mian import PatchChannel, SiftChannel
+from facetorch.methods.mian import MIAN, PatchChannel, SiftChannel
 from facetorch.normalize import Normalize
 from facetorch.pipeline import Cache, evaluate, load_faces, sources
-from facetorch.storage import source_keys
-from facetorch.storage.keys import settings_key
+from facetorch.storage import keys
+from facetorch.storage.keys import code_versions, settings_key
 from tests.pipeline.toy import (
     TOY,
     Centred,
@@ -39,7 +38,7 @@ def test_a_repeat_computes_nothing_even_from_another_folder(data, warm, referenc
 
 
 def test_an_edit_that_keeps_size_and_time_is_seen(data, warm, reference, monkeypatch):
-    monkeypatch.setattr(sources, "SETTLED_NS", 0)
+    monkeypatch.setattr(keys, "SETTLED_NS", 0)
     evaluate(data, TOY)
     assert any(entry.stage == "files" for entry in warm.entries())
     path = data / "01.ply"
@@ -55,7 +54,7 @@ def test_an_edit_that_keeps_size_and_time_is_seen(data, warm, reference, monkeyp
 
 
 def test_files_that_have_not_changed_are_not_hashed_again(people, warm, monkeypatch):
-    monkeypatch.setattr(sources, "SETTLED_NS", 0)
+    monkeypatch.setattr(keys, "SETTLED_NS", 0)
     evaluate(people, TOY)
     monkeypatch.setattr(sources, "file_key", lambda path: pytest.fail("hashed again"))
     assert computed(evaluate(people, TOY)) == {}
@@ -128,18 +127,20 @@ def user_code(tmp_path, monkeypatch):
     """Writes modules outside the package, and loads `mine` afresh."""
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    monkeypatch.setattr(source_keys, "_STARTED_NS", 2**63)  # as in a process started after the edit
 
     def load(**modules):
         for name, text in modules.items():
             sys.modules.pop(name, None)
-            (tmp_path / f"{name}.py").write_text(text)
+            path = tmp_path / f"{name.replace('.', '/')}.py"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
+            os.utime(path, (0, 0))  # as in a process that started after the edit
         sys.modules.pop("mine", None)
         importlib.invalidate_caches()
         return importlib.import_module("mine").Mine()
 
     yield load
-    for name in "mine", "my_helper":
+    for name in "mine", "my_helper", "lab", "lab.tools", "lab.tools.scale":
         sys.modules.pop(name, None)
 
 
@@ -165,7 +166,6 @@ def test_a_users_code_and_what_it_imports_are_covered(people, warm, user_code):
 
 def test_code_that_was_edited_but_not_reloaded_cannot_poison_the_cache(user_code, tmp_path, monkeypatch):
     old = user_code(mine=MINE.format(1), my_helper="SCALE = 1")
-    monkeypatch.setattr(source_keys, "_STARTED_NS", 0)
     (tmp_path / "mine.py").write_text(MINE.format(2))
     stale = settings_key(old)
     assert stale == settings_key(old) != settings_key(user_code())
@@ -180,30 +180,34 @@ def test_a_file_named_by_a_setting_is_covered(tmp_path):
     class Weighted(Heights):
         weights: Path
 
-    keys = set()
+    seen = set()
     for content in "ab":
         (tmp_path / "weights").write_text(content)
-        keys.add(settings_key(Weighted(weights=tmp_path / "weights")))
-    assert len(keys) == 2
+        seen.add(settings_key(Weighted(weights=tmp_path / "weights")))
+    assert len(seen) == 2
 
 
-@pytest.mark.parametrize("module", ["facetorch.normalize.pose", "facetorch.io.ply", "facetorch.mesh"])
-def test_the_source_of_reading_and_normalising_is_covered(module, people, warm, tmp_path, monkeypatch):
+def test_comments_and_layout_do_not_count(user_code):
+    first = settings_key(user_code(mine=MINE.format(1), my_helper="SCALE = 1"))
+    assert settings_key(user_code(mine=MINE.format("(1)") + "# a note", my_helper="SCALE  =  1  # mm")) == first
+
+
+def test_namespace_packages_are_followed(user_code):
+    mine = MINE.format(1).replace("my_helper", "lab.tools.scale")
+    first, second = (code_versions(user_code(mine=mine, **{"lab.tools.scale": f"SCALE = {n}"})) for n in (1, 2))
+    assert keys.differing(first, second) == ["module lab.tools.scale"]
+
+
+def test_our_own_stages_count_by_their_versions_alone():
+    assert code_versions(MIAN, Normalize(), FileReader()) == {
+        f"stage {stage.__name__}": str(stage.stage_version)
+        for stage in (Method, PatchChannel, SiftChannel, Normalize, FileReader)
+    }
+
+
+@pytest.mark.parametrize("stage", [FileReader, Normalize])
+def test_a_new_version_of_reading_or_normalising_invalidates_faces(stage, people, warm, monkeypatch):
     records = Auto().records(people)[:1]
     before = load_faces(records).keys
-    edited = Path(shutil.copy(importlib.import_module(module).__file__, tmp_path))
-    monkeypatch.setattr(source_keys, "_STARTED_NS", 2**63)
-    monkeypatch.setattr(sys.modules[module], "__file__", str(edited))
-    assert load_faces(records).keys == before
-    edited.write_text(edited.read_text() + "\nLIMIT = 2\n")
+    monkeypatch.setattr(stage, "stage_version", stage.stage_version + 1)
     assert load_faces(records).keys != before
-
-
-def test_kernels_that_load_lazily_and_library_versions_are_covered():
-    code = source_keys.source_versions(["facetorch.methods.mian"])
-    kernels = {
-        f"facetorch.matching.{path.stem}" for path in Path(sys.modules["facetorch.matching"].__path__[0]).glob("*.py")
-    }
-    assert kernels - code.keys() <= {"facetorch.matching.__init__", "facetorch.matching.fusion"}
-    assert code["numba"] == importlib.import_module("numba").__version__ and "torch" in code
-    assert not any(name.startswith(("facetorch.report", "facetorch.cli")) for name in code)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import NormalDist
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -50,6 +51,8 @@ class Scanner(Settings):
     spikes: float = Field(default=0.001, ge=0, le=1)  # share of points thrown tens of mm off
     holes: float = Field(default=0.02, ge=0, le=0.9)  # share of the skin that is lost, in blobs; hair loses more
     turn_deg: float = Field(default=15, ge=0, le=90)  # largest yaw; pitch goes to 0.6 and roll to 0.4 of it
+
+    stage_version: ClassVar[int] = 1
 
     def files(self, path: str, texture: str = "") -> list[Path]:
         return []

@@ -1,0 +1,194 @@
+"""The recogniser: a method fitted to a gallery. Evaluations, galleries and explanations all score through it."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from facetorch.checks import checked
+from facetorch.devices import in_batches, resolve_device
+from facetorch.errors import FacetorchError
+from facetorch.face import Faces, Features, numbered
+from facetorch.features.batches import joined
+from facetorch.matching.fusion import fuse_fixed, impostor_statistics
+from facetorch.methods.channel import Channel, Fitted
+from facetorch.methods.method import Method
+from facetorch.methods.training import Subset, Training
+
+BATCH_FACES = {"cpu": 32, "cuda": 1024}
+COHORT_SCANS = 100  # the gallery scans whose impostor pairs give the fusion's statistics
+MIN_PEOPLE = 20  # whose pairs say enough about a channel
+
+
+class Recognizer:
+    """Faces to distances, in which lower is more alike.
+
+        recognizer = Recognizer(LATTICE).fit(gallery, subjects)
+        enrolled = recognizer.describe(gallery)
+        distances = recognizer.compare(recognizer.describe(probes), enrolled)  # {"shape": [P, G], "texture": [P, G]}
+        nearest = recognizer.fuse(distances).argmin(1)
+
+    The four steps come first below, and then their parts, which a cache or a gallery can call one at a time.
+    """
+
+    def __init__(self, method: Method | Channel, device: torch.device | str = "auto") -> None:
+        self.method, self.device = Method.of(method), resolve_device(device)
+        self.channels = dict(self.method.channels)  # those in use, the primary one first
+        self.fitted: dict[str, Fitted] = {}  # by channel: what it learnt
+        self.statistics: dict[str, tuple[float, float]] = {}  # by fused channel: its impostors' mean and deviation
+
+    @checked
+    def fit(
+        self,
+        gallery: Faces,
+        subjects: Sequence[Hashable],
+        train: Faces | None = None,
+        train_subjects: Sequence[Hashable] = (),
+    ) -> Self:
+        """Let the channels learn from `gallery` and `train`, and measure the gallery's impostors for the fusion."""
+        subjects = _labels(subjects, len(gallery), "subjects")
+        cohort = cohort_order(gallery, range(len(gallery)))[:COHORT_SCANS]
+        if not cohort:
+            raise FacetorchError("no scan of the gallery has a face; facetorch.normalize.scan_reports(faces) says why")
+        self.choose_channels(textured=bool(gallery.textured.any()))
+        self.fit_channels(gallery, train, train_subjects)
+        features = self.describe(gallery[cohort])
+        self.fit_fusion(self.compare(features, features), [subjects[row] for row in cohort], gallery.digest[cohort])
+        return self
+
+    @checked
+    def describe(self, faces: Faces) -> dict[str, Features]:
+        """Each channel's features, on the device."""
+        if not len(faces):
+            raise FacetorchError("there are no faces to describe")
+        return {name: self.describe_channel(name, faces) for name in self.channels}
+
+    @checked
+    def compare(self, probes: Mapping[str, Features], gallery: Mapping[str, Features]) -> dict[str, Tensor]:
+        """Each channel's distances [P, G] on the CPU; NaN where a scan failed, or lacks what the channel needs."""
+        self._require_channels(probes, gallery)
+        return {name: self.compare_channel(name, probes[name], gallery[name]) for name in self.channels}
+
+    @checked
+    def fuse(self, distances: Mapping[str, Tensor]) -> Tensor:
+        """One distance [P, G] from the channels', in standard deviations from that between two people of the gallery.
+
+        A gallery of one person may give no such scale. Then it is the primary channel's distance.
+        """
+        if not self.fitted:
+            raise FacetorchError("fusion needs the gallery's statistics; call fit(faces, subjects) first")
+        self._require_channels(distances)
+        if not self.statistics:
+            return distances[self.method.primary].clone()
+        channels = [distances[name] for name in self.statistics]
+        weights = [self.method.weights.get(name, 1.0) for name in self.statistics]
+        return fuse_fixed(channels, list(self.statistics.values()), weights)
+
+    @property
+    def fusions(self) -> tuple[str, ...]:
+        """Those that an evaluation reports: the method's, if more than one channel is in use."""
+        return self.method.fusions if len(self.channels) > 1 else ()
+
+    @property
+    def fused_channels(self) -> list[str]:
+        """Those that count in `fuse`."""
+        return list(self.statistics) or [self.method.primary]
+
+    def choose_channels(self, textured: bool) -> None:
+        """Use every channel if some scan is `textured`, and otherwise those that need no texture."""
+        channels = self.method.channels
+        self.channels = {name: channel for name, channel in channels.items() if textured or not channel.needs_texture}
+        if self.method.primary not in self.channels:
+            raise FacetorchError(f"{type(channels[self.method.primary]).__name__} needs texture, and no scan has any")
+
+    def fit_channels(self, gallery: Faces, train: Faces | None = None, train_subjects: Sequence[Hashable] = ()) -> Self:
+        """The first half of `fit`, which is enough for `describe` and `compare`."""
+        train = gallery[:0] if train is None else train
+        subjects = _labels(train_subjects, len(train), "train_subjects")
+        gallery_rows, train_rows = fit_order(gallery, range(len(gallery))), fit_order(train, range(len(train)))
+        people = numbered([subjects[row] for row in train_rows])
+        training = Training(Subset(gallery, gallery_rows), Subset(train, train_rows), people, self.device)
+        self.fitted = {name: self.fit_channel(name, training) for name in self.channels}
+        return self
+
+    def fit_fusion(self, distances: Mapping[str, Tensor], subjects: Sequence[Hashable], digests: Tensor) -> None:
+        """The second half of `fit`, from each channel's `distances` among the first scans in `cohort_order`."""
+        people, digests = numbered(subjects), digests.cpu()
+        impostors = (people[:, None] != people) & (digests[:, None] != digests)
+        is_small = len(people.unique()) < MIN_PEOPLE
+        self.statistics = {}
+        for name, channel in self.channels.items():
+            statistics = impostor_statistics(distances[name], impostors)
+            people_in_channel = len(people[distances[name].isfinite().any(1)].unique())
+            if is_small and people_in_channel and channel.typical_impostors:
+                statistics = channel.typical_impostors
+            is_rare = not is_small and people_in_channel < MIN_PEOPLE and name != self.method.primary
+            if not is_rare and not math.isnan(statistics[0]):
+                self.statistics[name] = statistics
+        if self.method.primary not in self.statistics:
+            self.statistics = {}
+
+    def fit_channel(self, name: str, training: Training) -> Fitted:
+        """What one channel learns, on the CPU."""
+        channel = self.channels[name]
+        fitted = channel.fit(training)
+        if not isinstance(fitted, dict) or not all(isinstance(value, Tensor) for value in fitted.values()):
+            raise FacetorchError(f"{type(channel).__name__}.fit must return a dict of tensors")
+        return {part: value.detach().to("cpu", copy=True) for part, value in fitted.items()}
+
+    @torch.no_grad()
+    def describe_channel(self, name: str, faces: Faces) -> Features:
+        channel = self.channels[name]
+        if channel.learns and name not in self.fitted:
+            raise FacetorchError(f"{type(channel).__name__} learns from a gallery; call fit(faces, subjects) first")
+        fitted = {part: value.to(self.device) for part, value in self.fitted.get(name, {}).items()}
+
+        def describe(rows: slice) -> Features:
+            batch = faces[rows].to(self.device)
+            features = channel.describe(batch, fitted)
+            if not isinstance(features, Features) or len(features) != len(batch):
+                raise FacetorchError(f"{type(channel).__name__}.describe must return Features, a row for each face")
+            return features
+
+        return joined(in_batches(describe, len(faces), BATCH_FACES[self.device.type]), len(faces))
+
+    @torch.no_grad()
+    def compare_channel(self, name: str, probes: Features, gallery: Features) -> Tensor:
+        if not probes.mask.any() or not gallery.mask.any():
+            return torch.full((len(probes), len(gallery)), torch.nan, dtype=torch.float32, device="cpu")
+        channel, columns = self.channels[name], gallery.to(self.device)
+
+        def compare(rows: slice) -> Tensor:
+            is_whole_gallery = probes is gallery and rows == slice(0, len(probes))  # a channel may then halve its work
+            batch = columns if is_whole_gallery else probes[rows].to(self.device)
+            distances = channel.compare(batch, columns)
+            if not isinstance(distances, Tensor) or distances.shape != (len(batch), len(columns)):
+                raise FacetorchError(f"{type(channel).__name__}.compare must return a tensor [probes, gallery]")
+            return distances.float().cpu()
+
+        return torch.cat(list(in_batches(compare, len(probes), len(probes))))
+
+    def _require_channels(self, *given: Mapping[str, object]) -> None:
+        for by_channel in given:
+            for name in self.channels.keys() - by_channel.keys():
+                raise FacetorchError(f"the channel {name!r} is missing; pass on all that describe or compare returned")
+
+
+def fit_order(faces: Faces, rows: Sequence[int]) -> list[int]:
+    """Those of `rows` that have a face, sorted by content, so that no result depends on the order of the scans."""
+    ok, digests = faces.ok.tolist(), faces.digest.tolist()
+    return sorted((row for row in rows if ok[row]), key=digests.__getitem__)
+
+
+def cohort_order(faces: Faces, rows: Sequence[int]) -> list[int]:
+    """`fit_order`, but with the textured scans first."""
+    textured = faces.textured.tolist()
+    return sorted(fit_order(faces, rows), key=lambda row: not textured[row])
+
+
+def _labels(subjects: Sequence[Hashable], count: int, name: str) -> list[Hashable]:
+    if len(subjects) != count:
+        raise FacetorchError(f"{name}: give one for each of the {count} faces, not {len(subjects)}")
+    return subjects.tolist() if isinstance(subjects, Tensor) else list(subjects)

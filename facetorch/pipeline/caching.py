@@ -1,0 +1,59 @@
+"""A recogniser's `fit` and `describe`, through the cache."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+from facetorch.devices import in_batches
+from facetorch.evaluation.split import Split
+from facetorch.face import Features, numbered
+from facetorch.features.batches import joined
+from facetorch.methods.channel import Fitted
+from facetorch.methods.recognizer import BATCH_FACES, Recognizer, fit_order
+from facetorch.methods.training import Subset, Training
+from facetorch.pipeline.faces import Loaded
+from facetorch.pipeline.work import Runtime
+from facetorch.storage.keys import key, settings_key
+
+
+def fit_cached(recognizer: Recognizer, name: str, scans: Loaded, split: Split, runtime: Runtime) -> Fitted:
+    """What one channel learns from the split's gallery and training scans."""
+    channel, faces = recognizer.channels[name], scans.faces
+    gallery, train = fit_order(faces, scans.by_key(split.gallery)), fit_order(faces, scans.by_key(split.train))
+    people = numbered([scans.records[row].subject for row in train])
+
+    def fit() -> Fitted:
+        training = Training(Subset(faces, gallery), Subset(faces, train), people, runtime.device)
+        with runtime.timing("fit"):
+            return recognizer.fit_channel(name, training)
+
+    inputs = [scans.keys[row] for row in gallery], [scans.keys[row] for row in train], people.tolist()
+    return runtime.fetch("fit", key(settings_key(channel, channel.unused_by_fit), inputs), fit)
+
+
+def describe_cached(
+    recognizer: Recognizer, name: str, features_key: str, scans: Loaded, rows: Sequence[int], runtime: Runtime
+) -> Features:
+    """One channel's features of the scans at `rows`, on the device. `features_key` covers the channel and its fit."""
+    cache = runtime.cache
+
+    def computed(batch: Sequence[int]) -> Features:
+        runtime.computed["features"] += len(batch)
+        return recognizer.describe_channel(name, scans.faces[list(batch)])
+
+    def stored(batch: Sequence[int]) -> Features:
+        keys = {row: key(features_key, scans.keys[row]) for row in batch}
+        with cache.lock("features", key(list(keys.values()))) or nullcontext():
+            found = {row: cache.get("features", keys[row]) for row in batch}
+            parts = {row: Features(**tensors) for row, tensors in found.items() if tensors is not None}
+            runtime.reused["features"] += len(parts)
+            if missing := [row for row in batch if row not in parts]:
+                fresh = computed(missing).to("cpu")
+                for place, row in enumerate(missing):
+                    parts[row] = Features(fresh.values[place : place + 1], fresh.mask[place : place + 1])
+                    cache.put("features", keys[row], parts[row].tensors())
+        return Features.cat([parts[row] for row in batch]).to(runtime.device)
+
+    describe = stored if recognizer.channels[name].store_features else computed
+    with runtime.timing("describe"):
+        batches = in_batches(lambda part: describe(rows[part]), len(rows), BATCH_FACES[runtime.device.type])
+        return joined(batches, len(rows))

@@ -1,0 +1,169 @@
+"""An evaluation from end to end. Read it from the top; normalize/stages.py and methods/recognizer.py do the work.
+
+records -> split -> faces -> fit -> describe and compare, in blocks -> fuse -> Run
+"""
+
+import time
+from os import PathLike
+
+import torch
+from torch import Tensor
+
+from facetorch.checks import checked
+from facetorch.datasets import Auto, Dataset, Record
+from facetorch.datasets.inputs import Data, records_of
+from facetorch.errors import FacetorchError
+from facetorch.evaluation.protocols import Protocol, Roles
+from facetorch.evaluation.run import Run
+from facetorch.evaluation.scores import labelled_scores
+from facetorch.evaluation.split import Split
+from facetorch.face import Status, numbered
+from facetorch.matching.fusion import fuse_paper
+from facetorch.methods.channel import Channel
+from facetorch.methods.method import Method
+from facetorch.methods.mian import MIAN
+from facetorch.methods.recognizer import COHORT_SCANS, Recognizer, cohort_order
+from facetorch.metrics.settings import Reporting
+from facetorch.normalize import Normalize
+from facetorch.pipeline.blocks import BlockedDistances, Shard
+from facetorch.pipeline.caching import fit_cached
+from facetorch.pipeline.experiment import Experiment, run_info
+from facetorch.pipeline.faces import Loaded, load_faces
+from facetorch.pipeline.job import Job
+from facetorch.pipeline.work import Execution, Runtime
+from facetorch.storage.cache import Cache
+from facetorch.storage.files import absolute
+from facetorch.storage.keys import flatten, plain
+
+
+@checked
+def evaluate(
+    data: Data = None,
+    method: Method | Channel = MIAN,
+    *,
+    normalize: Normalize | None = None,
+    dataset: Dataset | None = None,
+    protocol: Protocol | None = None,
+    reporting: Reporting | None = None,
+    device: str | torch.device = "auto",
+    cache: Cache | None = None,
+    out: str | PathLike[str] | None = None,
+    progress: bool = False,
+) -> Run:
+    """From scans to recognition rates, as `facetorch evaluate` does it. Each None is the command's default.
+
+    `data` is records, or a path for `dataset` to list; without it, the built-in synthetic faces are used.
+    `Cache(dir=None)` turns the cache off. With `out`, the run is saved there, and resumes from there if it was cut off.
+    """
+    method = Method.of(method)
+    normalize = normalize or method.default_normalize
+    protocol, reporting = protocol or Roles(), reporting or Reporting()
+    records, path = records_of(data, dataset)
+    if not records or not all(isinstance(record, Record) for record in records):
+        raise FacetorchError("data must be the path of a folder or a manifest, or one or more Records")
+    settings = plain({"method": method, "normalize": normalize, "protocol": protocol, "reporting": reporting})
+    if data is None or path is not None:
+        settings["dataset"] = plain(dataset or Auto())
+    experiment = Experiment(records, method, normalize, protocol, reporting, str(path or ""), flatten(settings))
+    experiment.check()
+    execution = Execution(device=str(device), cache=cache or Cache())
+    runtime = execution.start(progress=progress)
+    if out is None:
+        return run_experiment(experiment, runtime)
+    job = Job.at(absolute(out), experiment, execution)
+    return run_job(job, progress) or Run.load(job.folder, runtime.device)
+
+
+def run_experiment(experiment: Experiment, runtime: Runtime) -> Run:
+    """Every step, in memory."""
+    start = time.perf_counter()
+    scans, split = load_scans(experiment, runtime)
+    recognizer = fit_recognizer(experiment.method, scans, split, runtime)
+    distances = compare_in_blocks(recognizer, scans, split, runtime, Shard())
+    scores = labelled_scores(fuse(recognizer, distances, scans, split), scans.records, split)
+    seconds = dict(runtime.seconds, total=time.perf_counter() - start)
+    info = run_info(experiment, recognizer, scans, split, runtime)
+    info["work"]["scoring_seconds"] = {name: blocks.seconds for name, blocks in distances.items()}
+    rows = [row | {"subject": record.subject} for row, record in zip(scans.rows, scans.records, strict=True)]
+    return Run(scores, rows, seconds, info, experiment.reporting, runtime.device)
+
+
+def load_scans(experiment: Experiment, runtime: Runtime) -> tuple[Loaded, Split]:
+    """Read and normalise the scans that the protocol and the method use. The split that is returned indexes those."""
+    split = experiment.protocol.split(experiment.records)
+    train = split.train if experiment.method.learns else []
+    used = sorted({*split.probes, *split.gallery, *train})
+    scans = load_faces([experiment.records[index] for index in used], experiment.normalize, runtime)
+
+    row_of = {index: row for row, index in enumerate(used)}
+    probes, gallery, train = ([row_of[index] for index in side] for side in (split.probes, split.gallery, train))
+    statuses, digests = scans.faces.status.tolist(), scans.faces.digest.tolist()
+    known = [None if status == Status.UNREAD else digest for status, digest in zip(statuses, digests, strict=True)]
+    return scans, Split(probes, gallery, train, split.mask).without_copies(scans.records, known)
+
+
+def fit_recognizer(method: Method, scans: Loaded, split: Split, runtime: Runtime) -> Recognizer:
+    """Let each channel learn from the gallery and the training scans."""
+    recognizer = Recognizer(method, runtime.device)
+    recognizer.choose_channels(textured=bool(scans.faces.textured[split.probes + split.gallery].any()))
+    for name, channel in recognizer.channels.items():
+        can_learn = channel.learns and scans.faces.ok[split.gallery].any()
+        recognizer.fitted[name] = fit_cached(recognizer, name, scans, split, runtime) if can_learn else {}
+    return recognizer
+
+
+def compare_in_blocks(
+    recognizer: Recognizer, scans: Loaded, split: Split, runtime: Runtime, shard: Shard
+) -> dict[str, BlockedDistances]:
+    """Each channel's distances from the probes to the gallery, and for fusion those within the gallery's cohort."""
+    distances = {name: BlockedDistances(recognizer, name, scans, runtime) for name in recognizer.channels}
+    cohort = _cohort(scans, split)
+    for blocks in distances.values():
+        blocks.plan(split.probes, split.gallery)
+        if "fused" in recognizer.fusions:
+            blocks.plan(cohort, cohort)
+        blocks.compute(shard)
+    runtime.cache.trim()
+    return distances
+
+
+def fuse(
+    recognizer: Recognizer, distances: dict[str, BlockedDistances], scans: Loaded, split: Split
+) -> dict[str, Tensor]:
+    """The whole matrix [P, G] of each channel, and of each fusion."""
+    subjects = [record.subject for record in scans.records]
+    channels = {name: blocks.matrix(split.probes, split.gallery) for name, blocks in distances.items()}
+    fused = {}
+    if "fused" in recognizer.fusions:
+        cohort = _cohort(scans, split)
+        within_cohort = {name: blocks.matrix(cohort, cohort) for name, blocks in distances.items()}
+        recognizer.fit_fusion(within_cohort, [subjects[row] for row in cohort], scans.faces.digest[cohort])
+        fused["fused"] = recognizer.fuse(channels)
+    if "fused_paper" in recognizer.fusions:
+        fused["fused_paper"] = fuse_paper(list(channels.values()), split.mask, numbered(subjects)[split.gallery])
+    return channels | fused
+
+
+def _cohort(scans: Loaded, split: Split) -> list[int]:
+    return cohort_order(scans.faces, scans.by_key(split.gallery))[:COHORT_SCANS]
+
+
+def run_job(job: Job, progress: bool = False) -> Run | None:
+    """Do what is left of a job, and save the results in its folder. None: they were already there."""
+    with job.locked(), job.recording_failure():
+        if job.finished():
+            return None
+        job.begin()
+        run = run_experiment(job.experiment, job.runtime(progress))
+        job.save(run)
+        return run
+
+
+def run_shard(job: Job, shard: Shard, progress: bool = False) -> None:
+    """Leave a share of the blocks in the folder of a job that is claimed. `run_job` then merges them."""
+    with job.recording_failure():
+        if not job.finished():
+            runtime = job.runtime(progress)
+            scans, split = load_scans(job.experiment, runtime)
+            recognizer = fit_recognizer(job.experiment.method, scans, split, runtime)
+            compare_in_blocks(recognizer, scans, split, runtime, shard)
