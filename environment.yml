@@ -12,6 +12,7 @@ dependencies:
   - numpy>=2
   - numba>=0.61
   - scipy>=1.13
+  - pandas>=2.2
   - hydra-core>=1.3.2,<1.4
   - pydantic>=2.7
   - trimesh>=4.5

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from facetorch.cli.arguments import split_words
 from facetorch.cli.config import load_config
-from facetorch.cli.planner import Planner
+from facetorch.cli.jobs import Data
 from facetorch.cli.schema import NOT_IN_RESULTS, Config
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import Run
@@ -36,7 +36,7 @@ class Study:
 
     def run(self, config: Config, label: str) -> Run:
         """An ordinary run, with its report, in a subfolder of `out`. One that is already there is reused."""
-        job = Planner(self.data).plan(config, self.out).job.in_subfolder(label)
+        job = Data(self.data).job(config, self.out).in_subfolder(label)
         return run_job(job, progress=True) or Run.load(job.folder)
 
     def on(self, config: Config, database: str) -> bool:
@@ -78,9 +78,7 @@ def command(
     parser.add_argument("--out", type=Path, default=Path("runs", folder), metavar="DIR", help="default: %(default)s")
     args = parser.parse_intermixed_args(argv)
     try:
-        paths, typed = split_words(args.words)
-        if len(paths) > 1:
-            raise FacetorchError(f"{paths[1]}: give one DATA, and write settings as key=value with no spaces")
+        paths, typed = split_words(args.words, most_paths=1)
         study = Study(args.name, next(iter(paths), None), typed, args.out.expanduser().absolute())
         return experiments[args.name](study) or 0
     except (FacetorchError, OSError) as error:

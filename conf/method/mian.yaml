@@ -1,15 +1,9 @@
-# Mian, Bennamoun and Owens: local 3D patches and SIFT.
-defaults:
-  - override /normalize@_global_.normalize: hotelling
-
-_target_: facetorch.methods.method.Method
+# Mian, Bennamoun and Owens: local 3D patches and SIFT. The paper's parameters are top-level keys.
+_target_: facetorch.methods.mian.MIAN
 shape:
-  _target_: facetorch.methods.mian.PatchChannel
   patches: ${patches}
   sift: ${sift}
   best: ${match.best}
   seed: ${seed}
 texture:
-  _target_: facetorch.methods.mian.SiftChannel
   sift: ${sift}
-fusions: [fused, fused_paper]

@@ -1,43 +1,179 @@
-"""Arguments that commands share. This imports nothing heavy, so that help is instant."""
+"""Every command's arguments. This imports nothing heavy, so that help is instant."""
 
 import argparse
+import os
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from facetorch.errors import FacetorchError
 from facetorch.storage.files import absolute
 
-_OVERRIDE = re.compile(r"(\+{1,2}|~)?[A-Za-z_][\w.@]*(/[\w./@]+)?=.*|~[A-Za-z_][\w.]*", re.ASCII | re.DOTALL)
+RUNS = Path("runs")  # where results go without --out
+OVERRIDE = re.compile(r"(\+{1,2}|~)?[A-Za-z_][\w.@]*(/[\w./@]+)?=.*|~[A-Za-z_][\w.]*", re.ASCII | re.DOTALL)
+COMMANDS: dict[str, "Command"] = {}
 
 
-def path_argument(word: str) -> Path:
+def path(word: str) -> Path:
     """An argparse type. `Path` would take an empty word for the current folder."""
     if not word:
         raise argparse.ArgumentTypeError("it is empty; is a shell variable unset?")
     return absolute(word)
 
 
-def add_config_dir(parser: argparse.ArgumentParser) -> None:
-    text = "a folder with your own configs, such as method/mine.yaml, and the modules that they name"
-    parser.add_argument("--config-dir", type=path_argument, metavar="DIR", help=text)
-
-
-def split_words(words: Sequence[str]) -> tuple[list[Path], list[str]]:
+def split_words(words: Sequence[str], most_paths: int = sys.maxsize) -> tuple[list[Path], list[str]]:
     """Absolute paths, and `key=value` overrides. A word that looks like both is a path if that path exists."""
-    paths, overrides = [], []
-    for word in words:
-        if not word:
-            raise FacetorchError("an argument is empty; is a shell variable unset?")
-        if _OVERRIDE.fullmatch(word) and not _exists(word):
-            overrides.append(word)
-        else:
-            paths.append(absolute(word))
+    if "" in words:
+        raise FacetorchError("an argument is empty; is a shell variable unset?")
+    overrides = [word for word in words if OVERRIDE.fullmatch(word) and not os.path.exists(word)]  # noqa: PTH110
+    paths = [absolute(word) for word in words if word not in overrides]
+    if len(paths) > most_paths:
+        raise FacetorchError(f"{paths[most_paths]}: one path too many; write settings as key=value with no spaces")
     return paths, overrides
 
 
-def _exists(word: str) -> bool:
-    try:
-        return Path(word).exists()
-    except OSError:  # too long for a name
-        return False
+class Command(argparse.ArgumentParser):
+    """A subcommand's parser. The function `name(args) -> int` of `facetorch.cli.<module>` runs the command."""
+
+    def __init__(self, name: str, module: str, summary: str) -> None:
+        super().__init__(f"facetorch {name}", description=summary, formatter_class=argparse.RawDescriptionHelpFormatter)
+        self.module = module
+        COMMANDS[name] = self
+
+    def add_words(self, name: str, text: str, fewest: int = 0, most: int = sys.maxsize) -> None:
+        """Paths, between `fewest` and `most`, mixed with overrides. They become `args.paths` and `args.overrides`."""
+        self.add_argument("words", nargs="+" if fewest else "*", metavar=f"{name}|key=value", help=text)
+        self.fewest_paths, self.most_paths = fewest, most
+        self.add_config_dir()
+
+    def add_config_dir(self) -> None:
+        text = "a folder with your own configs, such as method/mine.yaml, and the modules that they name"
+        self.add_argument("--config-dir", type=path, metavar="DIR", help=text)
+
+    def add_out(self, text: str) -> None:
+        self.add_argument("--out", type=path, metavar="DIR", help=text)
+
+    def add_gallery(self, loads_method: bool = True) -> None:
+        self.add_argument("gallery", type=path, metavar="GALLERY", help="the gallery's folder")
+        self.add_argument("--json", action="store_true", help="print the results as JSON")
+        if loads_method:
+            text = "let a gallery that was made with your own method import this module"
+            self.add_argument("--allow-import", action="append", default=[], metavar="MODULE", help=text)
+
+    def add_threshold(self, rate: str, text: str) -> None:
+        either = self.add_mutually_exclusive_group()
+        either.add_argument(rate, type=float, metavar="RATE", help=text)
+        either.add_argument("--threshold", type=float, metavar="DISTANCE", help="accept up to this distance instead")
+
+    def parse(self, words: Sequence[str]) -> argparse.Namespace:
+        args = self.parse_intermixed_args(words)
+        if "words" in args:
+            args.paths, args.overrides = split_words(args.words, self.most_paths)
+            if len(args.paths) < self.fewest_paths:
+                raise FacetorchError("these are only settings; give the files as well (see --help)")
+        return args
+
+
+command = Command("evaluate", "evaluate", "from scans to recognition rates; -m sweeps settings")
+command.add_words("DATA", "a manifest, a folder or a database (by default, synthetic faces), and settings", most=1)
+command.add_out("where results go (by default, under ./runs); repeat a command to resume it")
+command.add_argument("-m", "--multirun", action="store_true", help="sweep: a job for each combination of a,b,c")
+command.add_argument("--show", action="store_true", help="print every setting with its value, and stop")
+command.epilog = """examples:
+  facetorch evaluate                                  the built-in synthetic faces
+  facetorch evaluate scans/ --out runs/first          a folder with one subfolder per person
+  facetorch evaluate FRGC dataset=frgc protocol=mian method=gervei_2dpca
+  facetorch evaluate manifest.csv -m patches.radius_mm=15,20,30 seed=0,1,2 hydra/launcher=slurm"""
+
+command = Command("inspect", "pictures", "contact sheets of the normalised faces, worst fits first")
+command.add_words("DATA", "a manifest, a folder, a database or a scan (by default, synthetic), and settings", most=1)
+command.add_out("where the pictures go (by default, under ./runs); those of an earlier inspection there are replaced")
+text = "also show the N worst scans as their files hold them (by default, the failed and doubtful ones)"
+command.add_argument("--raw", type=int, metavar="N", help=text)
+command.add_argument("--only", action="append", metavar="TEXT", help="only scans whose paths hold this; repeatable")
+command.epilog = """examples:
+  facetorch inspect scans/ --out check                open check/index.html
+  facetorch inspect face.ply normalize=template       one scan
+  facetorch inspect FRGC dataset=frgc --only 04201d   the scans whose paths hold this text"""
+
+command = Command("summarize", "sweep", "one table and one picture of a sweep")
+command.add_argument("folder", type=path, metavar="SWEEP_DIR", help="the --out of a sweep, finished or not")
+command.add_argument("--metric", help="the column of summary.csv to draw (by default, rank-1 of every channel)")
+
+command = Command("compare", "results", "paired differences between two runs")
+command.add_argument("a", type=path, metavar="RUN_A", help="the folder of a run")
+command.add_argument("b", type=path, metavar="RUN_B", help="a run on the same people and protocol, or the same run")
+command.add_argument("--channels", nargs=2, metavar=("A", "B"), help="by default, every channel that both have")
+command.add_argument("--format", choices=("text", "markdown", "latex"), default="text", help="of the table")
+command.add_argument("--json", action="store_true", help="print every rate as JSON instead")
+command.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
+
+command = Command("explain", "pictures", "pictures of why two scans match or do not")
+command.add_words("SCAN|RUN", "two scans, or a run's folder and perhaps a probe and a gallery scan", fewest=1, most=3)
+command.add_out("where the pictures go (by default, RUN/explain or runs/explain); earlier ones there are replaced")
+command.add_argument("--count", type=int, metavar="N", help="how many of a run's errors (5)")
+command.add_argument("--channel", help="whose errors (fused, if the run has it)")
+command.add_argument("--format", choices=("png", "pdf"), default="png", help="pdf saves each picture as that too")
+command.epilog = """examples:
+  facetorch explain a.ply b.ply patches.radius_mm=20   two scans
+  facetorch explain runs/first --count 10              a run's worst errors, with its own settings
+  facetorch explain runs/first ann/2.ply bob/1.ply     one probe and one gallery scan of a run"""
+
+command = Command("export", "results", "a run's scores in other tools' formats")
+command.add_argument("run", type=path, metavar="RUN", help="the folder of a run")
+command.add_argument("--format", choices=("bob", "bee", "pyeer"), default="bob", help="by default, bob's CSV")
+command.add_out("by default RUN/export/FORMAT")
+command.add_argument("--channel", help="by default, all of them")
+command.add_argument("--strangers", action="store_true", help="keep the probes of people who are not in the gallery")
+
+command = Command("score", "results", "evaluate a score matrix made by another tool")
+command.add_words("SCORES|DATA", "a score file, the DATA that labels a bare matrix, and settings", fewest=1, most=2)
+polarity = command.add_mutually_exclusive_group()
+polarity.add_argument("--distance", action="store_true", default=None, help="lower scores are more alike")
+polarity.add_argument("--similarity", dest="distance", action="store_false", help="higher scores are more alike")
+command.add_argument("--mask", type=path, metavar="FILE", help="a BEE mask, or a matrix with 0 for pairs to ignore")
+command.add_out("where results go (by default, under ./runs)")
+command.epilog = """examples:
+  facetorch score all_pairs.npy manifest.csv --similarity protocol=mian
+  facetorch score similarity.mtx FRGC dataset=frgc protocol=frgc_roc3
+  facetorch score scores-dev.csv                      bob's CSV, which has its own labels
+  facetorch score runs/first 'reporting.by=[age]'     a finished run, reported afresh"""
+
+command = Command("enroll", "galleries", "add scans to a gallery, making it if need be")
+command.add_gallery()
+command.add_words("DATA", "scans, a manifest, a folder or a database, and settings")
+command.add_argument("--subject", metavar="NAME", help="whose scans these are (by default, a lone file's name)")
+command.add_argument("--refit", action="store_true", help="first make the fit, features and calibration again")
+command.epilog = """examples:
+  facetorch enroll staff scans/                       a folder with one subfolder per person
+  facetorch enroll staff new.ply --subject "Ada"      one more scan
+  facetorch enroll frgc FRGC dataset=frgc method=mian the first enrolment fixes the method
+  facetorch enroll staff --refit                      after an upgrade, or to learn from everyone again"""
+
+command = Command("identify", "galleries", "who is in these scans, or unknown")
+command.add_gallery()
+command.add_words("SCAN", "scan files, and how to read them", fewest=1)
+command.add_threshold("--fpir", "the share of searches by strangers that may name someone (by default, 0.01)")
+command.add_argument("--top", type=int, metavar="K", help="how many candidates to list (by default, 5)")
+command.epilog = "The exit status is 1 if a scan failed. A stranger is not a failure."
+
+command = Command("verify", "galleries", "accept or reject the claim that a scan shows a person")
+command.add_gallery()
+command.add_argument("subject", metavar="SUBJECT", help="who the scan is claimed to show")
+command.add_words("SCAN", "a scan file, and how to read it", fewest=1, most=1)
+command.add_threshold("--far", "the share of impostors' claims that may be accepted (by default, 0.001)")
+command.epilog = "The exit status is 0 if the claim is accepted, 3 if it is rejected, and 1 if the scan failed."
+
+command = Command("people", "galleries", "list a gallery's people")
+command.add_gallery(loads_method=False)
+command.add_argument("--check", action="store_true", help="also read every file, and fail if one is damaged")
+
+command = Command("remove", "galleries", "delete people from a gallery, with all their data")
+command.add_gallery()
+command.add_argument("subjects", nargs="+", metavar="SUBJECT", help="whose data to delete")
+command.add_argument("--device", default="auto", help="where to fit again, if that is needed")
+command.add_config_dir()
+
+command = Command("cache", "evaluate", "show or clear the stage cache")
+command.add_argument("action", nargs="*", metavar="ACTION", help="show (the default) or clear, and cache.dir=DIR")

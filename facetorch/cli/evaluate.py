@@ -1,41 +1,79 @@
-"""`facetorch evaluate`."""
+"""`facetorch evaluate`, and `facetorch cache`."""
 
-import argparse
+from argparse import Namespace
+from collections import Counter
 
-from facetorch.cli.arguments import add_config_dir, path_argument, split_words
+from omegaconf import OmegaConf
+
+from facetorch.cli.arguments import RUNS
+from facetorch.cli.config import config_files, load, load_config
+from facetorch.cli.jobs import Data, hardware, run_jobs
+from facetorch.cli.launchers import Launcher
+from facetorch.devices import resolve_device
 from facetorch.errors import FacetorchError
-
-EXAMPLES = """examples:
-  facetorch evaluate                                  the built-in synthetic faces
-  facetorch evaluate scans/ --out runs/first          a folder with one subfolder per person
-  facetorch evaluate FRGC dataset=frgc protocol=mian method=gervei_2dpca
-  facetorch evaluate manifest.csv -m patches.radius_mm=15,20,30 seed=0,1,2 hydra/launcher=slurm
-"""
+from facetorch.evaluation.run import read_metrics
+from facetorch.pipeline.evaluate import run_job
+from facetorch.pipeline.experiment import device_name
+from facetorch.report.tables import closing_table
+from facetorch.storage import jobs
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [DATA] [--out DIR] [-m] [key=value ...]"
-    parser.epilog, parser.formatter_class = EXAMPLES, argparse.RawDescriptionHelpFormatter
-    text = "a manifest, a folder or a database (by default, synthetic faces), and settings"
-    parser.add_argument("words", nargs="*", metavar="DATA, key=value", help=text)
-    text = "where results go (by default, under ./runs); repeat a command to resume it"
-    parser.add_argument("--out", type=path_argument, metavar="DIR", help=text)
-    parser.add_argument("-m", "--multirun", action="store_true", help="sweep: a job for each combination of a,b,c")
-    parser.add_argument("--show", action="store_true", help="print every setting with its value, and stop")
-    add_config_dir(parser)
-
-
-def run(args: argparse.Namespace) -> int:
-    paths, overrides = split_words(args.words)
-    if len(paths) > 1:
-        raise FacetorchError(f"{paths[1]}: give one DATA, and write settings as key=value with no spaces")
-
-    from facetorch.cli import campaign
-    from facetorch.cli.planner import Planner
-
-    if args.show:
-        return campaign.show(overrides, args.config_dir)
+def evaluate(args: Namespace) -> int:
+    files, data = config_files(args.config_dir), Data(args.paths[0] if args.paths else None)
     if args.out and args.out.is_file():
         raise FacetorchError(f"--out {args.out}: this is a file; give a folder")
-    start = campaign.sweep if args.multirun else campaign.single
-    return start(Planner(next(iter(paths), None), args.config_dir), overrides, args.out)
+    if args.multirun and not args.show:
+        from facetorch.cli.sweep import Sweep  # it imports pandas
+
+        return Sweep(files, data, args.overrides, args.out).run()
+    config, tree = load(files, args.overrides)
+    if args.show:
+        print(OmegaConf.to_yaml(tree), end="")
+        return 0
+
+    launcher = Launcher(files.compose(args.overrides).hydra.launcher)
+    launcher.check_device(config.device)
+    job = data.job(config, args.out or RUNS)
+    if args.out is None:
+        job = job.in_subfolder(f"{data.name}_{config.listed['method']}")
+    if job.finished():
+        print(f"Already finished in {job.folder}")
+    elif launcher.kind == "basic" and config.shards == 1:
+        device = resolve_device(config.device)
+        print(f"Device: {device} ({device_name(device)}). Matcher: {job.experiment.matcher(device)}.", flush=True)
+        run_job(job, progress=True)
+    else:
+        run_jobs({job: config}, launcher, job.folder)
+        if jobs.state(job.folder) == "failed":
+            raise FacetorchError(f"{jobs.reason(job.folder)} (traceback in {job.folder / jobs.ERROR})")
+        if jobs.state(job.folder) == "incomplete":
+            raise FacetorchError(f"{job.folder}: incomplete; repeat the command to resume it")
+    metrics = read_metrics(job.folder)
+    seconds = ", ".join(f"{stage} {value:.1f}" for stage, value in metrics["seconds"].items())
+    print(f"\n{closing_table(metrics)}\n\n{hardware(metrics)}. Seconds: {seconds}.\nResults: {job.folder}")
+    return 0
+
+
+def cache(args: Namespace) -> int:
+    actions = [word for word in args.action if "=" not in word] or ["show"]
+    if actions not in (["show"], ["clear"]):
+        raise FacetorchError(f"{' '.join(actions)}: use show or clear, and cache.dir=DIR for another folder")
+    cache = load_config([word for word in args.action if "=" in word]).cache
+    if cache.dir is None:
+        raise FacetorchError("cache.dir=null: there is no cache")
+    store, counts, sizes = cache.open(), Counter[str](), Counter[str]()
+    for entry in store.entries():
+        counts[entry.stage] += 1
+        sizes[entry.stage] += entry.size
+    total = f"{counts.total():,} entries, {sizes.total() / 1e6:,.1f} MB"
+    if actions == ["clear"]:
+        store.clear()
+        left = len(list(store.entries()))
+        if left:
+            raise FacetorchError(f"{cache.dir}: {left:,} entries remain; a job is writing there, or they are not yours")
+        print(f"Removed {total} from {cache.dir}")
+        return 0
+    print(f"{cache.dir}: {total} of at most {cache.max_gb:g} GB")
+    for stage in sorted(counts):
+        print(f"  {stage:<10}{counts[stage]:>9,} entries{sizes[stage] / 1e6:>11,.1f} MB")
+    return 0

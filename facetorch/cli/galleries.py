@@ -1,49 +1,91 @@
-"""What the gallery commands share. Hydra is loaded only for settings that need it, so a plain search starts fast."""
+"""The gallery commands: `enroll`, `identify`, `verify`, `people` and `remove`."""
 
-import argparse
 import json
 import sys
+from argparse import Namespace
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from facetorch.cli.arguments import add_config_dir, path_argument
+from facetorch.datasets import Dataset
 from facetorch.errors import FacetorchError
+from facetorch.gallery import Gallery
+from facetorch.gallery.results import Decision
+from facetorch.report.formats import printable
 
-if TYPE_CHECKING:
-    from facetorch.datasets import Dataset
-    from facetorch.gallery import Gallery
-    from facetorch.gallery.results import Decision
-
-DEFAULT_METHOD = "lattice"
 FAILED, REJECTED = 1, 3  # exit statuses; argparse has 2
+OUTCOMES = {
+    "training": "kept for training",
+    "duplicate": "already enrolled",
+    "skipped": "left out for their role",
+    "failed": "failed",
+}
 
 
-def add_gallery(parser: argparse.ArgumentParser, loads_method: bool = True) -> None:
-    parser.add_argument("gallery", type=path_argument, metavar="GALLERY", help="the gallery's folder")
-    parser.add_argument("--json", action="store_true", help="print the results as JSON")
-    if loads_method:
-        text = "let a gallery that was made with your own method import this module"
-        parser.add_argument("--allow-import", action="append", default=[], metavar="MODULE", help=text)
-        add_config_dir(parser)
+def enroll(args: Namespace) -> int:
+    if not args.paths and (args.subject is not None or not args.refit):
+        raise FacetorchError("give GALLERY and then DATA: a scan, a manifest, a folder or a database")
+    gallery, dataset = _open(args, args.overrides)
+    if args.refit:
+        gallery.refit()
+    results = gallery.enroll(args.paths, args.subject, dataset) if args.paths else []
+    status = _report_failures(results)
+    counts = Counter[str](result.status for result in results)
+    others = "".join(f"; {counts[outcome]:,} {text}" for outcome, text in OUTCOMES.items() if counts[outcome])
+    subjects = {result.subject for result in results if result.status == "enrolled"}
+    whose = f" as {subjects.pop()}" if len(subjects) == 1 else ""
+    done = f"Enrolled {counts['enrolled']:,} of {len(results):,} scans{whose}{others}." if args.paths else "Refitted."
+    _print(args, results, [done, gallery.summary()])
+    if results and counts["skipped"] == len(results):
+        raise FacetorchError(f"nothing was enrolled; the first scan was left out because {results[0].reason}")
+    return status
 
 
-def add_threshold(parser: argparse.ArgumentParser, rate: str, text: str) -> None:
-    either = parser.add_mutually_exclusive_group()
-    either.add_argument(f"--{rate}", type=float, metavar="RATE", help=text)
-    either.add_argument("--threshold", type=float, metavar="DISTANCE", help="accept up to this distance instead")
+def identify(args: Namespace) -> int:
+    gallery, _ = _open(args, args.overrides)
+    results = gallery.identify(args.paths, **_given(args, "fpir", "threshold", "top"))
+    lines = []
+    for result in results:
+        if result.status != "failed":
+            lines.append(f"{result.path}: {'unknown' if result.subject is None else f'is {result.subject}'}")
+            lines += [f"  {candidate.distance:7.2f}  {candidate.subject}" for candidate in result.candidates]
+            lines.append(f"  {_threshold(result, 'searches by strangers')}")
+    _print(args, results, lines)
+    return _report_failures(results)
 
 
-def given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
-    """Those options that were typed; the others keep Python's defaults."""
-    return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
+def verify(args: Namespace) -> int:
+    gallery, _ = _open(args, args.overrides)
+    result = gallery.verify(args.subject, args.paths[0], **_given(args, "far", "threshold"))
+    if result.status == "failed":
+        _print(args, result, [])
+        return _report_failures([result])
+    verdict = f"{result.path}: {'accepted' if result else 'rejected'} as {result.subject}"
+    _print(args, result, [verdict, f"  distance {result.distance:.2f}, {_threshold(result, 'claims by impostors')}"])
+    return 0 if result else REJECTED
 
 
-def open_gallery(args: argparse.Namespace, overrides: Sequence[str] = ()) -> tuple["Gallery", "Dataset | None"]:
+def people(args: Namespace) -> int:
+    gallery = Gallery(args.gallery, device="cpu")
+    if args.check:
+        gallery.check()
+    found = gallery.people()
+    rows = [f"{one.scans:5}  {one.textured_scans:8}  {one.training_scans:8}  {one.subject}" for one in found]
+    _print(args, found, ["scans  textured  training  subject", *rows, gallery.summary()])
+    return 0
+
+
+def remove(args: Namespace) -> int:
+    gallery, _ = _open(args, [f"device={args.device}"])
+    scans = gallery.remove(*args.subjects)
+    done = f"Removed {', '.join(args.subjects)}: {scans:,} {'scan' if scans == 1 else 'scans'}."
+    _print(args, {"subjects": args.subjects, "scans": scans}, [done, gallery.summary()])
+    return 0
+
+
+def _open(args: Namespace, overrides: Sequence[str]) -> tuple[Gallery, Dataset | None]:
     """The gallery with the settings that were typed, and the data set if one was described."""
-    from facetorch.gallery import Gallery
-
     options: dict[str, Any] = {"allow_imports": args.allow_import, "progress": sys.stderr.isatty()}
     lines = []
     for line in overrides:
@@ -52,33 +94,37 @@ def open_gallery(args: argparse.Namespace, overrides: Sequence[str] = ()) -> tup
             options["device"] = value
         elif key not in ("cache.dir", "cache.max_gb"):  # galleries never use the cache
             lines.append(line)
-    dataset = None
-    if lines or args.config_dir:
-        from facetorch.cli.gallery_settings import composed
+    if not lines and not args.config_dir:
+        return Gallery(args.gallery, **options), None
+    from facetorch.cli.gallery_settings import gallery_settings  # it imports Hydra, which a plain search can spare
 
-        settings, dataset = composed(args.gallery, lines, args.config_dir, args.allow_import)
-        options |= settings
-    return Gallery(args.gallery, **options), dataset
-
-
-def print_json(results: Any) -> None:
-    print(json.dumps(results, default=asdict, indent=2, allow_nan=False))
+    settings, dataset = gallery_settings(args.gallery, lines, args.config_dir, args.allow_import)
+    return Gallery(args.gallery, **options, **settings), dataset
 
 
-def say(text: str, error: bool = False) -> None:
-    """One line, whatever a name holds and whatever the terminal can show."""
-    from facetorch.report.formats import printable
-
-    stream = sys.stderr if error else sys.stdout
-    encoding = stream.encoding or "utf-8"
-    print(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=stream)
+def _given(args: Namespace, *names: str) -> dict[str, Any]:
+    """Those options that were typed; the others keep Python's defaults."""
+    return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
 
 
-def say_failed(path: str, reason: str) -> None:
-    say(f"failed: {reason if reason.startswith(path) else f'{path}: {reason}'}", error=True)
+def _print(args: Namespace, results: Any, lines: Sequence[str]) -> None:
+    """The `lines`, or with --json the `results`."""
+    if args.json:
+        print(json.dumps(results, default=asdict, indent=2, allow_nan=False))
+    elif lines:
+        print("\n".join(map(printable, lines)))
 
 
-def threshold_text(decision: "Decision", of: str) -> str:
+def _report_failures(results: Sequence[Any]) -> int:
+    """Name the scans that failed, and return the exit status."""
+    failed = [result for result in results if result.status == "failed"]
+    for result in failed:
+        reason = result.reason if result.reason.startswith(result.path) else f"{result.path}: {result.reason}"
+        print(printable(f"failed: {reason}"), file=sys.stderr)
+    return FAILED if failed else 0
+
+
+def _threshold(decision: Decision, of: str) -> str:
     """`of` says what the error rate is a share of."""
     basis = {
         "calibrated": f"calibrated for {100 * (decision.error_rate or 0):g}% of {of}",
@@ -87,9 +133,3 @@ def threshold_text(decision: "Decision", of: str) -> str:
     }
     channels = " and ".join(decision.channels)
     return f"threshold {decision.threshold:.2f} on {channels}, {basis[str(decision.threshold_basis)]}"
-
-
-def one_path(paths: Sequence[Path], name: str) -> Path:
-    if len(paths) != 1:
-        raise FacetorchError(f"give one {name}, not {len(paths)}, and write settings as key=value with no spaces")
-    return paths[0]

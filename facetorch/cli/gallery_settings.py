@@ -3,32 +3,30 @@
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from facetorch.cli.config import load_config
-from facetorch.cli.galleries import DEFAULT_METHOD
-from facetorch.cli.schema import OFFERED
+from facetorch.cli.schema import METHOD_INPUTS
 from facetorch.datasets import Dataset
 from facetorch.errors import FacetorchError
 from facetorch.gallery.folder import Folder
 from facetorch.gallery.history import History
 from facetorch.gallery.recipe import ABOUT_FILES, build
-from facetorch.settings import Settings
 from facetorch.storage.keys import within
 
-S = TypeVar("S", bound=Settings)
+DEFAULT_METHOD = "lattice"
+METHOD_KEYS = ("method", *METHOD_INPUTS)
 
-METHOD_KEYS = ("method", *OFFERED)
 
-
-def composed(
+def gallery_settings(
     path: Path, lines: Sequence[str], config_dir: Path | None, allowed: Collection[str]
 ) -> tuple[dict[str, Any], Dataset | None]:
     """Arguments for `Gallery`, and the data set."""
     keys = [re.split("[=@]", line.lstrip("+~"))[0] for line in lines]
-    if odd := [key for key in keys if not within(key, (*METHOD_KEYS, "normalize", "dataset"))]:
+    unused = [key for key in keys if not within(key, (*METHOD_KEYS, "normalize", "dataset"))]
+    if unused:
         load_config(lines, config_dir)  # a misspelt key gets its own message
-        raise FacetorchError(f"{odd[0]}: galleries do not use this setting")
+        raise FacetorchError(f"{unused[0]}: galleries do not use this setting")
     contents = History(Folder(path)).latest()
     recipe = contents.index.recipe if contents else None
     sets_method = recipe is None or any(within(key, METHOD_KEYS) for key in keys)
@@ -39,18 +37,17 @@ def composed(
     if sets_method:
         settings |= {"method": config.method, "method_name": re.sub(r"[^\w-]", "-", config.listed["method"])}
     if recipe is not None:
-        whole = set(type(config.normalize).model_fields) - set(ABOUT_FILES) if "normalize" in keys else set()
-        fields = whole | _fields(keys, "normalize.")
-        settings["normalize"] = _overlaid(build(recipe.normalize, allowed), config.normalize, fields)
+        stored = build(recipe.normalize, allowed)
+        if "normalize" in keys:  # a whole new choice, but how files are read stays
+            stored = config.normalize.model_copy(update={name: getattr(stored, name) for name in ABOUT_FILES})
+        settings["normalize"] = _updated(stored, config.normalize, keys, "normalize.")
         if "dataset" not in keys:
-            fields = _fields(keys, "dataset.reader.")
-            settings["reader"] = _overlaid(build(recipe.reader, allowed), config.dataset.reader, fields)
+            stored = build(recipe.reader, allowed)
+            settings["reader"] = _updated(stored, config.dataset.reader, keys, "dataset.reader.")
     return settings, config.dataset.model_copy(update={"reader": settings["reader"]})
 
 
-def _fields(keys: Sequence[str], prefix: str) -> set[str]:
-    return {key.removeprefix(prefix).partition(".")[0] for key in keys if key.startswith(prefix)}
-
-
-def _overlaid(stored: S, typed: S, fields: Collection[str]) -> S:
+def _updated(stored: Any, typed: Any, keys: Sequence[str], prefix: str) -> Any:
+    """The `stored` settings, with those fields of `typed` that `keys` name under `prefix`."""
+    fields = {key.removeprefix(prefix).partition(".")[0] for key in keys if key.startswith(prefix)}
     return stored.model_copy(update={name: getattr(typed, name) for name in fields})

@@ -3,6 +3,7 @@
 Hydra's own plugins give up at the first job that dies and know nothing of GPUs, so only their settings are used.
 """
 
+import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +12,8 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from facetorch.cli import slurm, workers
-from facetorch.cli.tasks import Ended, Task
+from facetorch.cli.tasks import Outcomes, Task
+from facetorch.devices import resolve_device
 from facetorch.errors import FacetorchError
 
 
@@ -28,14 +30,15 @@ class Launcher:
             raise FacetorchError("hydra.launcher.n_jobs=0: give the number of workers, or -1 to fit the machine")
         if self.options.get("tasks_per_node", 1) != 1 or self.options.get("nodes", 1) != 1:
             raise FacetorchError("hydra.launcher: a job is one task on one node; use shards=N to spread an evaluation")
-        if self.kind == "slurm":
-            slurm.require()
+        if self.kind == "slurm" and not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
+            raise FacetorchError("Slurm's commands are not on PATH; for this machine alone, use hydra/launcher=joblib")
 
-    @property
-    def local(self) -> bool:
-        return self.kind != "slurm"
+    def check_device(self, device: str) -> None:
+        """A GPU must be on this machine, unless the job goes to Slurm."""
+        if self.kind != "slurm" or not device.startswith("cuda"):
+            resolve_device(device)
 
-    def run(self, tasks: Sequence[Task], pack: int, logs: Path) -> Ended:
+    def run(self, tasks: Sequence[Task], pack: int, logs: Path) -> Outcomes:
         if self.kind == "basic" or not tasks:
             yield from ((task, task(progress=sys.stderr.isatty())) for task in tasks)
             return
@@ -43,9 +46,9 @@ class Launcher:
         if self.kind == "slurm":
             yield from slurm.run(packs, self._executor(logs))
         elif self.kind == "joblib":
-            yield from workers.run(packs, self.options["n_jobs"], workers.Joblib)
+            yield from workers.run(packs, self.options["n_jobs"], workers.JoblibWorker)
         else:
-            yield from workers.run(packs, -1, lambda env: workers.Submitit(env, self._executor(logs)))
+            yield from workers.run(packs, -1, lambda env: workers.SubmititWorker(env, self._executor(logs)))
 
     def _executor(self, logs: Path) -> Any:
         import submitit

@@ -20,7 +20,8 @@ from facetorch.pipeline.work import STAGES, Execution
 from facetorch.settings import Settings
 
 NOT_IN_RESULTS = ("_target_", "cache", "block_scans", "shards", "pack", "objective")
-OFFERED = ("seed", "patches", "match", "sift")  # a method's YAML file takes what it needs from these
+GROUPS = ("dataset", "protocol", "normalize", "method")  # each has a folder of YAML files
+METHOD_INPUTS = ("seed", "patches", "match", "sift")  # a method's YAML file takes what it needs from these
 
 
 class Match(Settings):
@@ -49,7 +50,7 @@ class Config(Execution):
 
     @model_validator(mode="after")
     def _objective_is_measured(self) -> Self:
-        channels = "|".join(Method.of(self.method).outputs)
+        channels = "|".join(map(re.escape, Method.of(self.method).outputs))
         rate = rf"(scores\.)?({channels})\.(all|neutral|non-neutral)\.(eer|rank\d+|(vr_at_far|fnir_at_fpir)_[\d.e-]+)"
         if not re.fullmatch(rf"{rate}|seconds\.({'|'.join(STAGES)}|total|scoring)", self.objective):
             raise ValueError(f"objective={self.objective}: use a column of summary.csv, such as shape.all.rank1")

@@ -33,20 +33,20 @@ class Task:
         return True
 
 
-Pack = Sequence[Task]  # run one after another, in one process
-Ended = Iterator[tuple[Task, bool]]  # each task as it ends, and whether it succeeded
+Outcomes = Iterator[tuple[Task, bool]]  # each task as it ends, and whether it succeeded
 
 
-class Parcel:
-    """Tasks on their way to another process, which can only unpack a user's classes once it has this one's path."""
+class RemoteTasks:
+    """Tasks to run one after another in another process, which needs this one's path to unpickle a user's classes."""
 
-    def __init__(self, tasks: Pack, env: dict[str, str] | None = None) -> None:
+    def __init__(self, tasks: Sequence[Task], env: dict[str, str] | None = None) -> None:
         self.tasks, self.path, self.env = pickle.dumps(tasks), list(sys.path), env or {}
 
     def __call__(self) -> list[bool]:
         sys.path += [folder for folder in self.path if folder not in sys.path]
         os.environ.update(self.env)
-        if threads := self.env.get("OMP_NUM_THREADS") or os.environ.get("SLURM_CPUS_PER_TASK"):
+        threads = self.env.get("OMP_NUM_THREADS") or os.environ.get("SLURM_CPUS_PER_TASK")
+        if threads:
             torch.set_num_threads(int(threads))
         return [task() for task in pickle.loads(self.tasks)]
 
@@ -57,8 +57,8 @@ class Parcel:
         return DelayedSubmission(self)
 
 
-def outcomes(pack: Pack, result: Callable[[], list[bool]]) -> list[tuple[Task, bool]]:
-    """`result` fetches what a parcel returned, and raises if its process was killed or ran out of time."""
+def outcomes(pack: Sequence[Task], result: Callable[[], list[bool]]) -> list[tuple[Task, bool]]:
+    """`result` fetches what `RemoteTasks` returned, and raises if its process was killed or ran out of time."""
     try:
         return list(zip(pack, result(), strict=True))
     except Exception as error:

@@ -4,11 +4,11 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from queue import SimpleQueue
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
-from facetorch.cli.tasks import Ended, Pack, Parcel, Task, outcomes
+from facetorch.cli.tasks import Outcomes, RemoteTasks, Task, outcomes
 
 Env = dict[str, str]
 
@@ -16,25 +16,19 @@ IDLE_S = 20  # a worker whose parent was killed exits this long after its last j
 THREAD_VARIABLES = "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"
 
 
-class Worker(Protocol):
-    def run(self, tasks: Pack) -> list[bool]: ...
-
-    def stop(self) -> None: ...
-
-
-class Joblib:
+class JoblibWorker:
     """One process, which keeps its imports between jobs and is replaced if it dies."""
 
     def __init__(self, env: Env) -> None:
         self.env = env
         self.pool: Any = None
 
-    def run(self, tasks: Pack) -> list[bool]:
+    def run(self, tasks: Sequence[Task]) -> list[bool]:
         from joblib.externals.loky import ProcessPoolExecutor
 
         self.pool = self.pool or ProcessPoolExecutor(1, timeout=IDLE_S, env=self.env)
         try:
-            return self.pool.submit(Parcel(tasks, self.env)).result()
+            return self.pool.submit(RemoteTasks(tasks, self.env)).result()
         except Exception:
             self.pool = None
             raise
@@ -44,15 +38,16 @@ class Joblib:
             self.pool.shutdown(kill_workers=True)
 
 
-class Submitit:
+class SubmititWorker:
     """A new process for each pack, started as Slurm would start it."""
 
     def __init__(self, env: Env, executor: Any) -> None:
-        self.env, self.executor = {"CUDA_VISIBLE_DEVICES": ",".join(visible_gpus())} | env, executor  # it hides GPUs
+        self.env = {"CUDA_VISIBLE_DEVICES": ",".join(visible_gpus())} | env  # submitit would hide the GPUs
+        self.executor = executor
         self.job: Any = None
 
-    def run(self, tasks: Pack) -> list[bool]:
-        self.job = self.executor.submit(Parcel(tasks, self.env))
+    def run(self, tasks: Sequence[Task]) -> list[bool]:
+        self.job = self.executor.submit(RemoteTasks(tasks, self.env))
         return self.job.result()
 
     def stop(self) -> None:
@@ -74,17 +69,19 @@ def environments(packs: int, workers: int | None, devices: set[str], gpus: Seque
     return [threads | ({"CUDA_VISIBLE_DEVICES": shared[i % len(shared)]} if shared else {}) for i in range(workers)]
 
 
-def run(packs: Sequence[Pack], n_jobs: int, start: Callable[[Env], Worker]) -> Ended:
+def run(
+    packs: Sequence[Sequence[Task]], n_jobs: int, start: Callable[[Env], JoblibWorker | SubmititWorker]
+) -> Outcomes:
     from joblib import cpu_count, effective_n_jobs
 
     wanted = None if n_jobs == -1 else effective_n_jobs(n_jobs)
     devices = {task.job.execution.device for pack in packs for task in pack}
     workers = [start(env) for env in environments(len(packs), wanted, devices, visible_gpus(), cpu_count())]
-    idle: SimpleQueue[Worker] = SimpleQueue()
+    idle: SimpleQueue[JoblibWorker | SubmititWorker] = SimpleQueue()
     for worker in workers:
         idle.put(worker)
 
-    def serve(pack: Pack) -> list[tuple[Task, bool]]:
+    def serve(pack: Sequence[Task]) -> list[tuple[Task, bool]]:
         worker = idle.get()
         try:
             return outcomes(pack, lambda: worker.run(pack))

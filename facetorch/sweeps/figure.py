@@ -15,53 +15,55 @@ from facetorch.report.figures import COLOURS, DPI, STYLE
 from facetorch.report.formats import printable
 from facetorch.report.tables import FOOTNOTES, label
 from facetorch.storage.files import replacing
-from facetorch.sweeps.summary import COST, Point, Sweep, order, text
+from facetorch.sweeps.summary import COST, Summary, mark, order, text
 
 PANEL_INCHES = 2.7, 2.3
 MOST_ROWS = 8  # of heat maps
 MOST_CELLS = 12  # along one side of a heat map
 TIME = "Describing and matching (s)"
 
+Point = dict[str, Any]  # a row of summary_mean.csv
 
-def save_figure(sweep: Sweep, columns: Sequence[str], paths: Sequence[Path]) -> None:
+
+def save_figure(summary: Summary, columns: Sequence[str], paths: Sequence[Path]) -> None:
     with mpl.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = draw(sweep, columns)
+        figure = draw(summary, columns)
         for path in paths:
             with replacing(path) as file:
                 figure.savefig(file, format=path.suffix[1:], dpi=DPI)
             figure.set_layout_engine("none")  # it is laid out now
 
 
-def draw(sweep: Sweep, columns: Sequence[str]) -> Figure:
-    points = sweep.points
-    swept = [name for name in sweep.axes if any(name in row.swept for row in sweep.rows)]
-    # Other keys need an axis only if they do not follow from the swept ones.
-    enough = len({repr([point.keys[name] for name in swept]) for point in points}) == len(points)
-    levels = {name: _levels(points, name) for name in (swept if enough else sweep.axes)}
-    levels = {name: values for name, values in levels.items() if len(values) > 1}
+def draw(summary: Summary, columns: Sequence[str]) -> Figure:
+    points = summary.points
+    keys = [name for name in summary.axes if name in summary.swept]
+    if len({repr([point[name] for name in keys]) for point in points}) < len(points):
+        keys = summary.axes  # the swept keys do not tell the points apart
+    levels = {name: _levels(points, name) for name in keys}
+    sizes = {name: len(values) for name, values in levels.items() if len(values) > 1}
     # The two keys with the most values span a heat map, and the others choose its row.
-    plane = [name for name in levels if name in sorted(levels, key=lambda name: -len(levels[name]))[:2]]
-    sizes = {name: len(values) for name, values in levels.items()}
-    is_grid = 2 * len(points) > prod(sizes.values()) and max(sizes.values(), default=0) <= MOST_CELLS
-    if len(plane) == 2 and is_grid and prod(sizes[name] for name in levels if name not in plane) <= MOST_ROWS:
-        figure = _heat_maps(points, columns, levels, plane)
+    others = sorted(sizes, key=lambda name: -sizes[name])[2:]
+    is_grid = len(sizes) > 1 and 2 * len(points) > prod(sizes.values()) and max(sizes.values()) <= MOST_CELLS
+    if is_grid and prod(sizes[name] for name in others) <= MOST_ROWS:
+        figure = _heat_maps(points, columns, {name: levels[name] for name in sizes if name not in others}, others)
     else:
-        figure, grid = _panels(max(len(levels), 1), 2)
-        for name, row in zip(levels or [""], grid, strict=True):
-            _curves(row[0], points, columns, name, joined=len(levels) == 1)
-            _curves(row[1], points, [COST], name, joined=len(levels) == 1)
-    marks = {point.mark(column) for point in points for column in columns}
-    notes = [f"{mark} {note}" for mark, note in FOOTNOTES.items() if mark in marks]
-    if any(len(point.rows) > 1 for point in points):
+        figure, grid = _panels(max(len(sizes), 1), 2)
+        for name, row in zip(sizes or [""], grid, strict=True):
+            _curves(row[0], points, columns, name, joined=len(sizes) == 1)
+            _curves(row[1], points, [COST], name, joined=len(sizes) == 1)
+    marks = {mark(point, column) for point in points for column in columns}
+    notes = [f"{sign} {note}" for sign, note in FOOTNOTES.items() if sign in marks]
+    if any(point["jobs"] > 1 for point in points):
         notes.append("Means over seeds, with their standard deviation.")
-    notes += ["Synthetic faces."] * sweep.synthetic
+    if summary.synthetic:
+        notes.append("Synthetic faces.")
     figure.supxlabel("\n".join(notes), fontsize=6, color="0.4")
     return figure
 
 
 def _levels(points: Sequence[Point], name: str) -> list[Any]:
-    return sorted({repr(point.keys[name]): point.keys[name] for point in points}.values(), key=order)
+    return sorted({repr(point.get(name)): point.get(name) for point in points}.values(), key=order)
 
 
 def _panels(rows: int, columns: int) -> tuple[Figure, np.ndarray]:
@@ -71,7 +73,7 @@ def _panels(rows: int, columns: int) -> tuple[Figure, np.ndarray]:
 
 def _figures(points: Sequence[Point], column: str) -> np.ndarray:
     """[2, N] means and spreads, in percent or seconds; NaN where there is none."""
-    values = np.array([[point.mean(column) for point in points], [point.spread(column) for point in points]], float)
+    values = np.array([(point[f"{column}.mean"], point[f"{column}.std"]) for point in points]).T
     return values if column == COST else 100 * values
 
 
@@ -80,14 +82,14 @@ def _names(points: Sequence[Point], column: str) -> tuple[str, str]:
     if column == COST:
         return "", TIME
     channel, group, rate = column.split(".", 2)
-    marks = "".join(sorted({point.mark(column) for point in points}))
+    marks = "".join(sorted({mark(point, column) for point in points}))
     return printable(channel) + marks, f"{label(rate)}{'' if group == 'all' else f', {group}'} (%)"
 
 
 def _curves(axes: Axes, points: Sequence[Point], columns: Sequence[str], name: str, joined: bool) -> None:
-    levels: list[Any] = _levels(points, name) if name else [None]
+    levels = _levels(points, name)
     numeric = all(isinstance(level, int | float) and not isinstance(level, bool) for level in levels)
-    x = np.array([point.keys[name] if numeric else levels.index(point.keys.get(name)) for point in points], float)
+    x = np.array([point[name] if numeric else levels.index(point.get(name)) for point in points], float)
     for number, column in enumerate(columns):
         channel, measure = _names(points, column)
         means, spreads = _figures(points, column)
@@ -108,22 +110,24 @@ def _curves(axes: Axes, points: Sequence[Point], columns: Sequence[str], name: s
         axes.legend(fontsize=7, loc="lower left", bbox_to_anchor=(0, 1), ncols=4, columnspacing=1, handlelength=1.4)
 
 
-def _heat_maps(points: Sequence[Point], columns: Sequence[str], levels: dict[str, list], plane: list[str]) -> Figure:
+def _heat_maps(points: Sequence[Point], columns: Sequence[str], levels: dict[str, list], others: list[str]) -> Figure:
+    """`levels` has the values of the two keys that span a map. Each combination of the `others` has a row of maps."""
     rows: dict[str, list[Point]] = {}
     for point in points:
-        title = ", ".join(f"{name}={text(point.keys[name])}" for name in levels if name not in plane)
+        title = ", ".join(f"{name}={text(point[name])}" for name in others)
         rows.setdefault(printable(title), []).append(point)
     figure, grid = _panels(len(rows), len(columns) + 1)
-    across, up = plane
+    across, up = levels
     for (title, members), row in zip(rows.items(), grid, strict=True):
-        places = [[levels[name].index(point.keys[name]) for point in members] for name in (up, across)]
+        places = [[levels[name].index(point[name]) for point in members] for name in (up, across)]
         for column, axes in zip([*columns, COST], row, strict=True):
             image = np.full((len(levels[up]), len(levels[across])), np.nan)
-            image[tuple(places)] = (figures := _figures(members, column))[0]
+            means, spreads = _figures(members, column)
+            image[tuple(places)] = means
             known = [value for value in _figures(points, column)[0] if np.isfinite(value)] or [0]
             palette, low = ("Oranges", 0) if column == COST else ("Blues", min(known))
             shown = axes.imshow(image, palette, aspect="auto", origin="lower", vmin=low, vmax=max(known) + 1e-9)
-            for y, x, mean, spread in zip(*places, *figures, strict=True):
+            for y, x, mean, spread in zip(*places, means, spreads, strict=True):
                 words = "n/a" if np.isnan(mean) else f"{mean:.1f}" + ("" if np.isnan(spread) else f"\n±{spread:.1f}")
                 colour = "white" if shown.norm(mean) > 0.6 else "black"
                 axes.text(x, y, words, ha="center", va="center", color=colour, fontsize=min(7, 44 / max(image.shape)))

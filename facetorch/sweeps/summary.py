@@ -1,17 +1,18 @@
 """A sweep's summary, made from its jobs' files: a row a job, and the mean and spread over seeds."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from math import isnan, nan
 from pathlib import Path
-from statistics import fmean, stdev
-from typing import Any, Self
+from typing import Any
+
+import pandas as pd
 
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import read_metrics
 from facetorch.report.formats import Cell, Table
 from facetorch.report.tables import ROW_NORMALIZED, UNSUPPORTED, Metrics, footnotes, percent, rate_names
-from facetorch.storage import jobs
+from facetorch.storage.jobs import CLAIM, read_claim, reason, state
 from facetorch.storage.spreadsheet import write_csv
 
 SUMMARIES = ("summary.csv", "summary_mean.csv", "summary.png", "summary.pdf")
@@ -23,137 +24,121 @@ COST = "seconds.scoring"  # describing and matching, whichever job paid for it: 
 def check_free(folder: Path) -> None:
     """A summary only ever replaces the summary of the jobs beside it."""
     taken = [name for name in SUMMARIES if (folder / name).exists()]
-    if taken and not any(folder.glob(f"*/{jobs.CLAIM}")):
+    if taken and not any(folder.glob(f"*/{CLAIM}")):
         raise FacetorchError(f"{folder} holds {taken[0]} from something else; choose another --out")
 
 
-def measures(metrics: Metrics) -> dict[str, float | None]:
+def measures(metrics: Metrics) -> dict[str, float]:
     """A run's figures, by their column in summary.csv: `<channel>.<group>.<rate>` and `seconds.<stage>`."""
     names = rate_names(metrics)
-    rates = {f"{prefix}.{name}": entry.get(name) for prefix, entry in _entries(metrics) for name in names}
-    seconds = {f"seconds.{stage}": value for stage, value in metrics["seconds"].items()}
-    return rates | seconds | {COST: sum(metrics.get("work", {}).get("scoring_seconds", {}).values())}
+    figures: dict[str, float] = {}
+    for prefix, rates in _rates(metrics):
+        figures |= {f"{prefix}.{name}": nan if rates.get(name) is None else rates[name] for name in names}
+    figures |= {f"seconds.{stage}": value for stage, value in metrics["seconds"].items()}
+    return figures | {COST: sum(metrics.get("work", {}).get("scoring_seconds", {}).values())}
 
 
-def _entries(metrics: Metrics) -> list[tuple[str, Metrics]]:
-    return [(f"{name}.{group}", entry) for name, groups in metrics["scores"].items() for group, entry in groups.items()]
+def _rates(metrics: Metrics) -> list[tuple[str, Metrics]]:
+    return [(f"{name}.{group}", rates) for name, groups in metrics["scores"].items() for group, rates in groups.items()]
 
 
-@dataclass(frozen=True)
-class Row:
-    name: str
-    status: str
-    keys: dict[str, Any]  # every setting, and `data` and `code`
-    swept: Sequence[str]
-    values: dict[str, float | None]
-    marks: dict[str, str]  # by column, for the rates that need a footnote
-    about: dict[str, Any]
+@dataclass
+class JobRow:
+    """What one job's folder says."""
 
-    @classmethod
-    def read(cls, folder: Path) -> Self:
-        keys, swept = {}, []
-        try:
-            claim = jobs.read_claim(folder) or {}
-            keys, swept = claim["settings"] | {name: claim[name][:8] for name in ("data", "code")}, [*claim["swept"]]
-            if (status := jobs.state(folder)) != "ok":
-                return cls(
-                    folder.name,
-                    status,
-                    keys,
-                    swept,
-                    {},
-                    {},
-                    {"error": jobs.reason(folder)} if status == "failed" else {},
-                )
-            metrics = read_metrics(folder)
-        except FacetorchError as error:
-            return cls(folder.name, "failed", keys, swept, {}, {}, {"error": str(error)})
-        values = measures(metrics)
-        unsupported = [f"{prefix}.{name}" for prefix, entry in _entries(metrics) for name in entry["unsupported"]]
-        marks = {name: ROW_NORMALIZED for name in values if name.partition(".")[0] in metrics["row_normalized"]}
-        marks |= dict.fromkeys(unsupported, UNSUPPORTED)
-        about = {name: metrics.get(name) for name in ("device", "matcher", "synthetic", "protocol_hash")}
-        about["failed_scans"] = sum(side["failed"] for side in metrics["failures"].values())
-        about |= {"unsupported": " ".join(unsupported), "row_normalized": " ".join(metrics["row_normalized"])}
-        return cls(folder.name, "ok", keys, swept, values, marks, about)
+    about: dict[str, Any]  # the last columns of summary.csv
+    status: str = "failed"
+    settings: dict[str, Any] = field(default_factory=dict)  # with hashes of the `data` and the `code`
+    swept: Sequence[str] = ()
+    figures: dict[str, float] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Point:
-    """The jobs that differ only in their seeds."""
+def _read_job(folder: Path) -> JobRow:
+    job = JobRow({"job": folder.name, "error": ""})
+    try:
+        claim = read_claim(folder) or {}
+        job.settings = claim["settings"] | {name: claim[name][:8] for name in ("data", "code")}
+        job.swept = list(claim["swept"])
+        job.status = state(folder)
+        if job.status == "failed":
+            job.about["error"] = reason(folder)
+        if job.status != "ok":
+            return job
+        metrics = read_metrics(folder)
+    except FacetorchError as error:
+        job.status, job.about["error"] = "failed", str(error)
+        return job
+    job.figures = measures(metrics)
+    unsupported = [f"{prefix}.{name}" for prefix, rates in _rates(metrics) for name in rates["unsupported"]]
+    job.about |= {name: metrics.get(name) for name in ("device", "matcher", "synthetic", "protocol_hash")}
+    job.about["failed_scans"] = sum(side["failed"] for side in metrics["failures"].values())
+    job.about |= {"unsupported": " ".join(unsupported), "row_normalized": " ".join(metrics["row_normalized"])}
+    return job
 
-    keys: dict[str, Any]
-    rows: list[Row]
 
-    def values(self, column: str) -> list[float]:
-        return [value for row in self.rows if (value := row.values.get(column)) is not None]
+class Summary:
+    """The jobs in a sweep's folder. A point is the jobs that differ only in their seeds."""
 
-    def mean(self, column: str) -> float | None:
-        return fmean(values) if (values := self.values(column)) else None
-
-    def spread(self, column: str) -> float | None:
-        """The sample standard deviation."""
-        return stdev(values) if len(values := self.values(column)) > 1 else None
-
-    def mark(self, column: str) -> str:
-        return min((row.marks[column] for row in self.rows if column in row.marks), default="")
-
-
-@dataclass(frozen=True)
-class Sweep:
-    folder: Path
-    keys: list[str]  # what the jobs differ in
-    rows: list[Row]
-
-    @classmethod
-    def read(cls, folder: Path) -> Self:
-        claims = sorted(folder.glob(f"*/{jobs.CLAIM}"))
-        if not claims:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.jobs = [_read_job(claim.parent) for claim in sorted(folder.glob(f"*/{CLAIM}"))]
+        if not self.jobs:
             raise FacetorchError(f"{folder}: no jobs here; give the --out folder of `facetorch evaluate -m`")
-        rows = [Row.read(claim.parent) for claim in claims]
-        keys = sorted(_distinguishing(rows), key=SEEDS.__contains__)
-        return cls(folder, keys, sorted(rows, key=lambda row: [order(row.keys.get(name)) for name in keys]))
+        self.swept = list(dict.fromkeys(name for job in self.jobs for name in job.swept))
+        self.keys = sorted(self._distinguishing_keys(), key=lambda name: name in SEEDS)
+        self.axes = [name for name in self.keys if name not in SEEDS]
+        self.jobs.sort(key=lambda job: [order(job.settings.get(name)) for name in self.keys])
+        figures = pd.DataFrame([job.figures for job in self.jobs], dtype=float)
+        self.columns = sorted(figures.columns, key=lambda name: name.startswith("seconds."))
+        self.points = self._average(figures)  # the rows of summary_mean.csv
+        self.synthetic = any(point["synthetic"] for point in self.points)
 
-    @property
-    def axes(self) -> list[str]:
-        return [name for name in self.keys if name not in SEEDS]
+    def _distinguishing_keys(self) -> list[str]:
+        """The swept keys, and whatever else differs without following from them, so that no mean mixes unlike jobs."""
+        settings = pd.DataFrame([job.settings for job in self.jobs if job.settings], dtype=object)
+        settings = settings.where(settings.notna(), None).map(repr)  # lists cannot be grouped
+        keys = list(self.swept)
+        for name in settings.columns[settings.nunique() > 1].difference(keys, sort=False):
+            causes = [key for key in keys if key in GROUPS or (name == "data" and key.startswith("dataset."))]
+            if not causes or settings.groupby(causes)[name].nunique().max() > 1:
+                keys.append(name)
+        return keys
 
-    @property
-    def points(self) -> list[Point]:
-        return [
-            Point({name: rows[0].keys.get(name) for name in self.axes}, rows) for rows in _alike(self.rows, self.axes)
-        ]
-
-    @property
-    def columns(self) -> list[str]:
-        names = dict.fromkeys(name for row in self.rows for name in row.values)
-        return sorted(names, key=lambda name: name.startswith("seconds."))
-
-    @property
-    def synthetic(self) -> bool:
-        return any(row.about.get("synthetic") for row in self.rows)
+    def _average(self, figures: pd.DataFrame) -> list[dict[str, Any]]:
+        labels = pd.Series([repr(_select(job.settings, self.axes)) for job in self.jobs])
+        grouped = figures.groupby(labels, sort=False)
+        means, spreads = grouped.mean().to_dict("index"), grouped.std().to_dict("index")
+        points = []
+        for label, members in labels.groupby(labels, sort=False):
+            jobs = [self.jobs[index] for index in members.index]
+            point = _select(jobs[0].settings, self.axes)
+            point |= {"jobs": len(jobs), "jobs_ok": sum(job.status == "ok" for job in jobs)}
+            for name in self.columns:
+                point |= {f"{name}.mean": means[label][name], f"{name}.std": spreads[label][name]}
+            for caveat in "unsupported", "row_normalized":
+                words = " ".join(job.about.get(caveat, "") for job in jobs).split()
+                point[caveat] = " ".join(dict.fromkeys(words))
+            points.append(point | {"synthetic": any(job.about.get("synthetic") for job in jobs)})
+        return points
 
     def shown(self, metric: str | None) -> list[str]:
         """The columns for the closing table and the picture, besides the time."""
         if metric is None:
             return [name for name in self.columns if name.endswith(".all.rank1")]
-        if (metric := metric.removeprefix("scores.")) not in self.columns or metric.startswith("seconds."):
+        metric = metric.removeprefix("scores.")
+        if metric not in self.columns or metric.startswith("seconds."):
             raise FacetorchError(f"--metric {metric}: not a rate in summary.csv, such as shape.all.eer")
         return [metric]
 
     def save(self, metric: str | None = None) -> list[Path]:
-        shown, columns = self.shown(metric), self.columns
+        shown = self.shown(metric)
         each_csv, mean_csv, *pictures = (self.folder / name for name in SUMMARIES)
-        each = (
-            {name: row.keys.get(name) for name in self.keys}
-            | {"status": row.status}
-            | {name: row.values.get(name) for name in columns}
-            | {"job": row.name, "error": ""}
-            | row.about
-            for row in self.rows
-        )
-        write_csv(each_csv, each)
-        write_csv(mean_csv, (_averaged(point, columns) for point in self.points))
+        rows = [
+            _select(job.settings, self.keys) | {"status": job.status} | _select(job.figures, self.columns) | job.about
+            for job in self.jobs
+        ]
+        write_csv(each_csv, rows)
+        write_csv(mean_csv, self.points)
         if not shown:
             return [each_csv, mean_csv]
         from facetorch.sweeps.figure import save_figure
@@ -164,51 +149,35 @@ class Sweep:
     def table(self, metric: str | None = None) -> Table:
         shown, rows = self.shown(metric), []
         for point in self.points:
-            counts = Counter(row.status for row in point.rows)
-            status = ", ".join(f"{count} {status}" for status, count in counts.items())
-            cells = [Cell(text(value)) for value in point.keys.values()] + [Cell(status)]
-            rows.append(cells + [_cell(point, name) for name in (*shown, COST)])
+            labels = [Cell(text(point[name])) for name in self.axes]
+            finished = Cell(f"{point['jobs_ok']} of {point['jobs']} ok")
+            rows.append([*labels, finished, *(_cell(point, name) for name in (*shown, COST))])
         notes = ["Rates in percent, as the mean and standard deviation over seeds. Seconds: describing and matching."]
-        notes += ["These faces are synthetic: the rates say nothing about real scans."] * self.synthetic
-        for row in self.rows:
-            if row.status != "ok":
-                notes.append(f"{row.name}: {row.about.get('error') or 'incomplete; repeat the sweep to resume it'}")
+        if self.synthetic:
+            notes.append("These faces are synthetic: the rates say nothing about real scans.")
+        for job in self.jobs:
+            if job.status != "ok":
+                notes.append(f"{job.about['job']}: {job.about['error'] or 'incomplete; repeat the sweep to resume it'}")
         return Table([*self.axes, "Jobs", *shown, "Seconds"], rows, len(self.axes) + 1, footnotes(rows), notes)
 
 
-def _averaged(point: Point, columns: Sequence[str]) -> dict[str, Any]:
-    row = point.keys | {"jobs": len(point.rows), "jobs_ok": sum(row.status == "ok" for row in point.rows)}
-    for name in columns:
-        row |= {f"{name}.mean": point.mean(name), f"{name}.std": point.spread(name)}
-    for label in "unsupported", "row_normalized":
-        row[label] = " ".join(dict.fromkeys(word for job in point.rows for word in job.about.get(label, "").split()))
-    return row | {"synthetic": any(job.about.get("synthetic") for job in point.rows)}
+def _select(values: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    return {name: values.get(name) for name in names}
 
 
-def _cell(point: Point, column: str) -> Cell:
-    show = (lambda seconds: f"{seconds:.1f}") if column == COST else percent
-    if (mean := point.mean(column)) is None:
+def _cell(point: Mapping[str, Any], column: str) -> Cell:
+    show = "{:.1f}".format if column == COST else percent
+    mean, spread = point.get(f"{column}.mean", nan), point.get(f"{column}.std", nan)
+    if isnan(mean):
         return Cell("n/a")
-    spread = point.spread(column)
-    return Cell(show(mean), point.mark(column), "" if spread is None else f"+-{show(spread)}")
+    return Cell(show(mean), mark(point, column), "" if isnan(spread) else f"+-{show(spread)}")
 
 
-def _distinguishing(rows: Sequence[Row]) -> list[str]:
-    """The swept keys, and whatever else differs without following from them, so that no mean mixes unlike jobs."""
-    keys = list(dict.fromkeys(name for row in rows for name in row.swept))
-    known = [row for row in rows if row.keys]
-    for name in dict.fromkeys(name for row in known for name in row.keys):
-        causes = [key for key in keys if key in GROUPS or (name == "data" and key.startswith("dataset."))]
-        if name not in keys and any(len(_alike(group, [name])) > 1 for group in _alike(known, causes)):
-            keys.append(name)
-    return keys
-
-
-def _alike(rows: Iterable[Row], keys: Sequence[str]) -> list[list[Row]]:
-    groups: dict[str, list[Row]] = {}
-    for row in rows:
-        groups.setdefault(repr([row.keys.get(name) for name in keys]), []).append(row)
-    return list(groups.values())
+def mark(point: Mapping[str, Any], column: str) -> str:
+    """The sign of the footnote that a rate needs, if any."""
+    if column in point["unsupported"].split():
+        return UNSUPPORTED
+    return ROW_NORMALIZED if column.partition(".")[0] in point["row_normalized"].split() else ""
 
 
 def order(value: Any) -> tuple[float, str]:

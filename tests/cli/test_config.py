@@ -7,10 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from facetorch.cli.arguments import split_words
-from facetorch.cli.config import composer, load_config
+from facetorch.cli.config import config_files, load_config
 from facetorch.datasets import Auto
 from facetorch.evaluation.protocols import Roles
 from facetorch.methods.gervei import TwoDPCA
+from facetorch.methods.lattice import LATTICE
 from facetorch.methods.method import Method
 from facetorch.normalize import Normalize
 from facetorch.pipeline import MIAN
@@ -23,7 +24,7 @@ def test_the_defaults_are_pythons():
 
 @pytest.mark.parametrize("group", ["method", "normalize", "dataset", "protocol"])
 def test_every_shipped_option_loads(group):
-    for option in set(composer().get_group_options(group)) - {"signature_sets", "icp"}:  # they need files, and Open3D
+    for option in set(config_files().options(group)) - {"signature_sets", "icp"}:  # they need files, and Open3D
         assert load_config([f"{group}={option}"]).listed[group] == option
 
 
@@ -162,3 +163,23 @@ def test_python_and_the_command_line_normalise_a_method_alike(name):
         pytest.importorskip("open3d", exc_type=ImportError)
     config = load_config([f"method={name}"])
     assert config.normalize == Method.of(config.method).default_normalize
+
+
+def test_a_ready_made_method_is_filled_in_and_can_be_changed():
+    assert load_config(["method=lattice"]).method == LATTICE
+    config = load_config(["method=lattice", "method.shape.dimensions=5", "normalize.crop_mm=70"])
+    assert (config.method.shape.dimensions, config.method.texture) == (5, LATTICE.texture)
+    assert config.normalize == Normalize(pose="template", crop_mm=70) and config.listed["normalize"] == "template"
+
+
+def test_a_users_file_takes_the_place_of_a_shipped_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "method").mkdir()
+    (tmp_path / "method/mian.yaml").write_text("_target_: facetorch.methods.lattice.LATTICE\nshape: {dimensions: 5}")
+    config = load_config([], tmp_path)
+    assert (config.method.shape.dimensions, config.normalize.pose) == (5, "template")
+
+
+def test_a_grid_takes_ranges_and_globs():
+    points = config_files().grid(["seed=9", "method=glob(gervei*)", "seed=range(2)"])
+    assert points == [[f"seed={seed}", f"method=gervei_{name}"] for seed in (0, 1) for name in ("2d2pca", "2dpca")]

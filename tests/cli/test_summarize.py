@@ -10,7 +10,7 @@ from PIL import Image
 
 from facetorch.storage.spreadsheet import read_csv
 from facetorch.sweeps.figure import draw
-from facetorch.sweeps.summary import Sweep
+from facetorch.sweeps.summary import Summary
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def test_means_and_spreads_are_over_seeds(cli, write):
     for row in rows[0], means[0]:
         assert "shape.all.vr_at_far_0.001" in row["unsupported"] and row["row_normalized"] == "fused_paper"
     assert Image.open("out/summary.png").width > 1000 and Path("out/summary.pdf").read_bytes().startswith(b"%PDF")
-    [image] = draw(Sweep.read(Path("out")), ["shape.all.rank1"]).axes[0].images
+    [image] = draw(Summary(Path("out")), ["shape.all.rank1"]).axes[0].images
     expected = 100 * (np.array([3, 20, 100]) / 200 + np.array([[0.1], [0.2]]) + 0.05 / 3)
     np.testing.assert_allclose(image.get_array(), expected)
 
@@ -62,7 +62,7 @@ def test_any_shape_of_sweep_is_drawn(write, points, panels):
     for point in points:
         write(**point)
     write(None, **points[0] | {"seed": 9})
-    figure = draw(Sweep.read(Path("out")), ["fused_paper.all.vr_at_far_0.001"])
+    figure = draw(Summary(Path("out")), ["fused_paper.all.vr_at_far_0.001"])
     figure.draw_without_rendering()
     assert len(figure.axes) == panels and "Too few impostor" in figure.get_supxlabel()
 
@@ -81,7 +81,7 @@ def test_killed_failed_and_damaged_jobs_are_rows(cli, write):
 def test_jobs_on_other_data_are_never_averaged(write):
     write(data="before", seed=0)
     write(data="after", seed=1)
-    assert [point.keys for point in Sweep.read(Path("out")).points] == [{"data": "after"}, {"data": "before"}]
+    assert [point["data"] for point in Summary(Path("out")).points] == ["after", "before"]
 
 
 def test_a_wrong_folder_or_metric_is_refused(cli, write):
@@ -94,6 +94,6 @@ def test_a_key_that_follows_from_a_swept_one_is_a_column_but_no_axis(write):
     for count in 40, 80:
         path = write(count=count) / "job.json"
         path.write_text(json.dumps(json.loads(path.read_text()) | {"settings": {"count": count, "best": count}}))
-    sweep = Sweep.read(Path("out"))
+    sweep = Summary(Path("out"))
     assert sweep.keys == ["count", "best"]
     assert [axes.get_xlabel() for axes in draw(sweep, ["shape.all.rank1"]).axes] == ["count", "count"]

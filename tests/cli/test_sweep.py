@@ -1,11 +1,14 @@
 import math
+import sys
 from pathlib import Path
+from types import SimpleNamespace
+from typing import ClassVar
 
 import pytest
+from hydra.core.plugins import Plugins
+from hydra.plugins.sweeper import Sweeper
 
-from facetorch.cli import campaign, workers
-from facetorch.cli.launchers import Launcher
-from facetorch.cli.planner import Planner
+from facetorch.cli import workers
 from facetorch.evaluation.run import Run
 from facetorch.pipeline import evaluate
 from facetorch.storage.spreadsheet import read_csv
@@ -101,13 +104,65 @@ def test_workers_share_gpus_and_cores(packs, wanted, devices, gpus, expected):
     assert [(env.get("CUDA_VISIBLE_DEVICES"), env["OMP_NUM_THREADS"]) for env in found] == expected
 
 
-def test_jobs_return_their_objective_to_a_sweeper(toy, people, warm, no_report, tmp_path, cli):
-    planner = Planner(people, Path(toy[1]))
-    fixed = [*toy[2:], "objective=shape.neutral.rank1"]
-    base = planner.hydra.base(fixed)
-    runner = campaign._Sweep(planner, Launcher(base.hydra.launcher), tmp_path / "out ${x}", ["method.fault"])
-    returned, launch = [], runner.launch
-    runner.launch = lambda *arguments, **options: returned.extend(launch(*arguments, **options)) or returned
-    planner.hydra.optimize(base, [*fixed, "method.fault=none,raise"], runner, runner.out)
+class Search(Sweeper):
+    """A sweeper plugin that tries two points."""
+
+    __module__ = "hydra_plugins.search"
+    returned: ClassVar[list[float]] = []
+
+    def setup(self, *, hydra_context, task_function, config):
+        self.hydra_context, self.config = hydra_context, config
+
+    def sweep(self, arguments):
+        batch = [[*arguments, f"method.fault={fault}"] for fault in ("none", "raise")]
+        self.validate_batch_is_legal(batch)
+        self.returned[:] = [job.return_value for job in self.launcher.launch(batch, initial_job_idx=0)]
+
+
+def write(path, text):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(text)
+
+
+def test_jobs_return_their_objective_to_a_sweeper(sweep, people, monkeypatch):
+    monkeypatch.setitem(sys.modules, Search.__module__, SimpleNamespace(Search=Search))
+    Plugins.instance().register(Search)
+    write("more/hydra/sweeper/search.yaml", "_target_: hydra_plugins.search.Search")
+    words = f"hydra.searchpath=[file://{Path('more').absolute()}]", "hydra/sweeper=search"
+    status, _, rows = sweep(*words, "objective=shape.neutral.rank1", "--out", "out ${x}")
     expected = evaluate(people, Centred()).metrics["scores"]["shape"]["neutral"]["rank1"]
-    assert returned[0].return_value == expected and math.isnan(returned[1].return_value)
+    assert status == 1 and len(rows) == 2 and Search.returned[0] == expected and math.isnan(Search.returned[1])
+
+
+def test_a_config_can_hold_the_grid_and_the_command_line_wins(sweep, toy):
+    grid = "# @package _global_\nhydra: {sweeper: {params: {method.step: '4,8', method.power: '1,2'}}}"
+    write(Path(toy[1], "experiment/grid.yaml"), grid)
+    _, _, rows = sweep("+experiment=grid", "method.power=1")
+    assert [(row["method.step"], float(row["method.power"])) for row in rows] == [("4", 1), ("8", 1)]
+
+
+@pytest.fixture
+def launching_methods(toy):
+    """Two methods whose files choose a launcher."""
+    for step in 4, 8:
+        text = "defaults: [override /hydra/launcher@_global_.hydra.launcher: submitit_local]\n"
+        write(Path(toy[1], f"method/step{step}.yaml"), f"{text}_target_: tests.pipeline.toy.Centred\nstep: {step}")
+
+
+def test_a_launcher_that_all_swept_files_choose_takes_effect(sweep, launching_methods):
+    status, _, rows = sweep("method=step4,step8", "pack=2", "hydra.launcher.timeout_min=9", "--out", "out")
+    assert status == 0 and len(rows) == 2 and len(list(Path("out/.submitit").glob("*.out"))) == 1
+
+
+@pytest.mark.parametrize("swept", ["method=toy,step4", "method=step4,toy", "protocol=roles,grid"])
+def test_swept_files_that_disagree_on_the_launcher_or_sweeper_are_refused(cli, toy, people, launching_methods, swept):
+    text = "# @package _global_\ndefaults: [roles@protocol]\nhydra: {sweeper: {params: {seed: '0,1'}}}"
+    write(Path(toy[1], "protocol/grid.yaml"), text)
+    status, _, error = cli("evaluate", people, "-m", *toy, swept)
+    part = "sweeper" if "grid" in swept else "launcher"
+    assert status == 1 and f"disagree on hydra.{part}" in error and error.count("\n") == 1 and not any(Path().iterdir())
+
+
+def test_the_command_lines_launcher_wins_over_swept_files(sweep, launching_methods):
+    status, _, rows = sweep("method=toy,step4", "hydra/launcher=basic", "--out", "out")
+    assert status == 0 and len(rows) == 2 and not Path("out/.submitit").exists()

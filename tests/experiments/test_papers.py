@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from experiments import gervei, mian, sweeps
-from facetorch.cli.config import composer, load_config
+from facetorch.cli.config import config_files, load_config
 from facetorch.datasets import Gavab
 from facetorch.evaluation.protocols import Gervei
 from facetorch.evaluation.run import read_metrics
@@ -110,7 +110,7 @@ def test_every_point_of_every_sweep_is_valid(monkeypatch, experiment, name):
     calls = []
     monkeypatch.setattr(sweeps, "facetorch", calls.append)
     experiment(sweeps, name, "dataset.seed=0", "seed=0")
-    points = composer().grid(calls[0][calls[0].index("-m") + 1 :], {})
+    points = config_files().grid(calls[0][calls[0].index("-m") + 1 :])
     assert len({repr(load_config(point).listed) for point in points}) == len(points) >= 6
 
 

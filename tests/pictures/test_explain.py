@@ -8,7 +8,7 @@ from matplotlib.text import Text
 import facetorch
 from experiments import readme_picture
 from facetorch.cli.main import main
-from facetorch.cli.replay import replay
+from facetorch.cli.pictures import reopen_run
 from facetorch.datasets import Auto
 from facetorch.evaluation.run import Run
 from facetorch.features.patches import Patches, patches_at, to_square
@@ -77,7 +77,7 @@ def test_a_runs_errors_have_the_runs_scores(settings, tmp_path, capsys):
     out = tmp_path / "run"
     assert command("evaluate", *FEW, *settings, "--out", out) == 0
     scores = Run.load(out).scores
-    groups = replay(out, ["cache.dir=null"], None).errors(2)
+    groups = reopen_run(out, ["cache.dir=null"], None).errors(2)
     assert [[each.title.split()[0] for each in group] for group in groups] == [["Same", "Different"]] * 2
     for each in (each for group in groups for each in group):
         row, column = scores.probe_paths.index(each.names[0]), scores.gallery_paths.index(each.names[1])

@@ -1,0 +1,134 @@
+"""Hydra's part of a config: parsing `key=value` overrides, and composing the YAML files that they choose."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from functools import cache
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.core.plugins import Plugins
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.plugins.search_path_plugin import SearchPathPlugin
+from omegaconf import DictConfig
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from facetorch.errors import FacetorchError
+
+HYDRA_KEYS = r"hydra[./](launcher|sweeper|searchpath)\b"
+EXTRAS = {"joblib": "joblib", "submitit": "slurm", "slurm": "slurm"}  # by the first word of a launcher's name
+
+
+class ShippedConfigs(SearchPathPlugin):
+    """Puts facetorch's YAML files behind the user's, which therefore win."""
+
+    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+        search_path.append("facetorch", "pkg://facetorch.conf")
+
+
+class ConfigFiles:
+    """The YAML files of facetorch and of `config_dir`."""
+
+    def __init__(self, config_dir: Path | None = None) -> None:
+        self.config_dir = config_dir
+        Plugins.instance().register(ShippedConfigs)
+        with self._initialized():
+            self.loader = GlobalHydra.instance().config_loader()
+        self._parser = OverridesParser.create()
+        # The jobs of a sweep repeat these, and composing takes a tenth of a second.
+        self.parse = cache(self._parse)
+        self.options = cache(self.loader.get_group_options)
+        self._composed = cache(self._compose)
+
+    def key(self, line: str) -> str:
+        return self.parse(line).key_or_group
+
+    def is_for_hydra(self, line: str) -> bool:
+        """Whether an override chooses a group's file or sets one of Hydra's own keys."""
+        return self.parse(line).is_hydra_override() or bool(self.options(self.key(line)))
+
+    def compose(self, lines: Sequence[str]) -> DictConfig:
+        """The config after those of `lines` that are for Hydra. Do not change it: it is shared."""
+        return self._composed(tuple(filter(self.is_for_hydra, lines)))
+
+    def values(self, line: str) -> list[str]:
+        """An override for each value of a sweep, such as `seed=0,1`."""
+        override = replace(self.parse(line), config_loader=self.loader)  # glob() asks it for the options
+        if not override.is_discrete_sweep():
+            raise FacetorchError(f"{line}: a grid cannot take this sweep type; list values, or choose a hydra/sweeper")
+        return [f"{override.get_key_element()}={value}" for value in override.sweep_string_iterator()]
+
+    def grid(self, lines: Sequence[str]) -> list[list[str]]:
+        """The overrides of each job of a sweep. Of those for one key, the last counts."""
+        last = {self.key(line): line for line in lines}.values()
+        choices = [self.values(line) if self.parse(line).is_sweep_override() else [line] for line in last]
+        return [list(point) for point in product(*choices)]
+
+    def _initialized(self) -> AbstractContextManager:
+        if self.config_dir is None:
+            return hydra.initialize_config_module("facetorch.conf", version_base="1.3")
+        return hydra.initialize_config_dir(str(self.config_dir), version_base="1.3")
+
+    def _parse(self, line: str) -> Override:
+        name, _, value = line.partition("=")
+        is_text = bool(value) and value[0] not in "'\""
+        try:
+            if name.lstrip("+") == "cache.dir" and value != "null" and is_text:
+                return self._parser.parse_override(f"{name}={quote(value)}")  # the grammar splits or renames paths
+            override = self._parser.parse_override(line)
+        except OverrideParseException:
+            if not (is_text and re.fullmatch(r"\+{0,2}[\w.]+", name, re.ASCII)):
+                raise FacetorchError(f"{line}: not a setting; write key=value") from None
+            override = self._parser.parse_override(f"{name}={quote(value)}")
+        except HydraException as error:
+            raise FacetorchError(f"{line}: {str(error).splitlines()[0]}") from error
+        if override.key_or_group == "cache.dir" and not value:
+            raise FacetorchError("cache.dir is empty; give a folder, or null for no cache")
+        if override.is_hydra_override() and not re.match(HYDRA_KEYS, override.key_or_group):
+            raise FacetorchError(f"{line}: only Hydra's launcher and sweeper keys apply; use --out for the folder")
+        return override
+
+    def _compose(self, lines: tuple[str, ...]) -> DictConfig:
+        with self._initialized(), errors_as_one_line():
+            return hydra.compose("config", list(lines), return_hydra_config=True)
+
+
+@contextmanager
+def errors_as_one_line() -> Iterator[None]:
+    """Turns the errors of Hydra, OmegaConf and YAML into `FacetorchError`."""
+    try:
+        yield
+    except MissingConfigException as error:
+        group, _, option = (error.missing_cfg_file or "").rpartition("/")
+        advice = f"choose from {', '.join(error.options)}" if error.options else "no such config"
+        extra = EXTRAS.get(option.partition("_")[0])
+        if group == "hydra/launcher" and extra:
+            advice = f'install the `{extra}` extra: pip install ".[{extra}]" in the source folder'
+        raise FacetorchError(f"{group}={option}: {advice}") from error
+    except OmegaConfBaseException as error:
+        raise FacetorchError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
+    except (HydraException, YAMLError) as error:
+        causes = [str(problem).split("\n    full_key")[0] for problem in (error, error.__cause__) if problem]
+        raise FacetorchError(" ".join(": ".join(filter(None, causes)).split())) from error
+
+
+def quote(text: str) -> str:
+    """`text` as the value of an override."""
+    return "'" + re.sub(r"(\\*)('|\Z)", lambda found: found[1] * 2 + (found[2] and "\\'"), escape(text)) + "'"
+
+
+def escape(value: Any) -> Any:
+    """A JSON value with its text safe from OmegaConf's `${...}`."""
+    if isinstance(value, dict):
+        return {name: escape(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [escape(item) for item in value]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value

@@ -1,0 +1,70 @@
+"""Making jobs from settings, and running them. Whatever can be refused is refused before any job starts."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from facetorch.cli.launchers import Launcher
+from facetorch.cli.schema import Config
+from facetorch.cli.tasks import Task
+from facetorch.datasets import Record
+from facetorch.evaluation.run import read_metrics
+from facetorch.pipeline.blocks import Shard
+from facetorch.pipeline.job import Job, data_key
+from facetorch.report.tables import Metrics
+from facetorch.storage.jobs import state
+from facetorch.storage.keys import key, plain
+
+
+class Data:
+    """A command's DATA, or with None the synthetic faces. It is listed and hashed once, however many jobs use it."""
+
+    def __init__(self, path: Path | None) -> None:
+        self.path = path
+        self._records: dict[str, list[Record]] = {}
+        self._hashes: dict[str, str] = {}
+        self._checked: set[str] = set()
+
+    @property
+    def name(self) -> str:
+        if self.path is None:
+            return "synthetic"
+        return self.path.parent.name if self.path.stem.lower() == "manifest" else self.path.resolve().stem
+
+    def job(self, config: Config, folder: Path) -> Job:
+        dataset = key(plain(config.dataset))
+        if dataset not in self._records:
+            self._records[dataset] = config.dataset.records(self.path)
+        experiment = config.experiment(self._records[dataset], self.path)
+        use = key(dataset, plain([config.protocol, config.reporting]))
+        if use not in self._checked:
+            experiment.check()
+            self._checked.add(use)
+        if dataset not in self._hashes:
+            self._hashes[dataset] = data_key(experiment, config)
+        return Job.at(folder, experiment, config.execution, self._hashes[dataset])
+
+
+def run_jobs(jobs: Mapping[Job, Config], launcher: Launcher, out: Path) -> None:
+    """Shards first, and then whole jobs, which for a sharded one is the merge. Logs go under `out`."""
+    shards = []
+    for job, config in jobs.items():
+        job.claim()
+        if config.shards > 1:
+            shards += [Task(job, Shard(index, config.shards)) for index in range(config.shards)]
+    pack, logs = max((config.pack for config in jobs.values()), default=1), out / ".submitit"
+    failed = set()
+    for count, (task, ok) in enumerate(launcher.run(shards, pack, logs), 1):
+        print(f"[shard {count}/{len(shards)}] {task.job.folder.name}: {'ok' if ok else 'failed'}", flush=True)
+        if not ok:
+            failed.add(task.job)
+    whole = [Task(job) for job in jobs if job not in failed]
+    for count, (task, _) in enumerate(launcher.run(whole, pack, logs), 1):
+        outcome: str = state(task.job.folder)
+        if outcome == "ok":
+            metrics = read_metrics(task.job.folder)
+            outcome = f"ok in {metrics['seconds']['total']:.1f} s. {hardware(metrics)}"
+        print(f"[{count}/{len(whole)}] {task.job.folder.name}: {outcome}", flush=True)
+
+
+def hardware(metrics: Metrics) -> str:
+    return f"Device: {metrics['device']} ({metrics['device_name']}). Matcher: {metrics['matcher']}"

@@ -1,0 +1,72 @@
+"""The commands that work on scores already made: `compare`, `export` and `score`."""
+
+import json
+import re
+from argparse import Namespace
+from dataclasses import replace
+
+from facetorch.cli.arguments import RUNS
+from facetorch.devices import resolve_device
+from facetorch.errors import FacetorchError
+from facetorch.evaluation.compare import compare as compare_runs
+from facetorch.evaluation.export import export as export_scores
+from facetorch.evaluation.external import evaluate_file
+from facetorch.evaluation.run import Run, read_metrics
+from facetorch.metrics.settings import Reporting
+from facetorch.report.differences import differences_table
+from facetorch.report.formats import as_latex, as_markdown, as_text, printable
+from facetorch.report.tables import closing_table
+from facetorch.storage.keys import within
+
+STYLES = {"text": as_text, "markdown": as_markdown, "latex": as_latex}
+SCORE_KEYS = ("dataset", "protocol", "reporting", "device")
+
+
+def compare(args: Namespace) -> int:
+    device = resolve_device(args.device)
+    a, b = Run.load(args.a, device), Run.load(args.b, device)
+    # Intervals are the point of a comparison, even between runs that were saved without them.
+    reporting = a.reporting.model_copy(update={"rounds": max(a.reporting.rounds, Reporting().rounds)})
+    comparison = compare_runs(a, b, args.channels and tuple(args.channels), reporting)
+    comparison["notes"].insert(0, f"A is {args.a}, and B is {args.b}.")
+    print(json.dumps(comparison, indent=1) if args.json else STYLES[args.format](differences_table(comparison)))
+    return 0
+
+
+def export(args: Namespace) -> int:
+    scores = Run.load(args.run).scores
+    if args.channel is not None:
+        if args.channel not in scores.channels:
+            raise FacetorchError(f"{args.run}: no channel {args.channel!r}; it has {', '.join(scores.channels)}")
+        scores = replace(scores, channels={args.channel: scores.channels[args.channel]})
+    for path in export_scores(scores, args.out or args.run / "export" / args.format, args.format, args.strangers):
+        print(printable(str(path)))
+    return 0
+
+
+def score(args: Namespace) -> int:
+    from facetorch.cli.config import load_config  # it imports Hydra, which the other commands here can spare
+
+    file, data = args.paths[0], args.paths[1] if len(args.paths) == 2 else None
+    groups = {re.split(r"[.=]", line.lstrip("+~"))[0]: line for line in args.overrides}
+    for group, line in groups.items():
+        if group not in SCORE_KEYS:
+            raise FacetorchError(f"{line}: the scores are made already; only {', '.join(SCORE_KEYS)} can be set")
+        if group == "dataset" and data is None:
+            raise FacetorchError(f"{line}: needs DATA")
+    config = load_config(args.overrides, args.config_dir)
+    records = config.dataset.records(data) if data else None
+    protocol = config.protocol if "protocol" in groups else None
+    device = resolve_device(config.device)
+    result = evaluate_file(
+        file, records, protocol, distance=args.distance, mask=args.mask, reporting=config.reporting, device=device
+    )
+    if records:
+        settings = {key: value for key, value in config.listed.items() if within(key, SCORE_KEYS)}
+        result.info["settings"] |= settings | {"data": str(data)}
+    out = args.out or RUNS / f"score-{file.stem}"
+    if (out / "metrics.json").exists() and read_metrics(out) != result.metrics:
+        raise FacetorchError(f"{out}: holds other results; choose another --out")
+    result.save(out)
+    print(closing_table(result.metrics), printable(f"Report: {out / 'report.html'}"), sep="\n\n")
+    return 0
