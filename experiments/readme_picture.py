@@ -13,10 +13,11 @@ from facetorch.normalize import prepare
 from facetorch.pictures import panels
 from facetorch.pictures.drawing import FAINT, INK
 from facetorch.pictures.explanation import Explanation, Matches, explain
-from facetorch.pictures.explanation_figure import canvas, styled
+from facetorch.pictures.explanation_figure import canvas
 from facetorch.pictures.panels import Portrait, label
 from facetorch.pictures.raw_views import raw_views
 from facetorch.pictures.shading import shape_images, texture_images
+from facetorch.report.figures import styled
 
 WIDTH, HEIGHT, DPI = 7.3, 3.92, 135
 RAW_X, SHAPE_X, PATCHES_X, TEXTURE_X = 0.85, 2.15, 4.45, 6.7

@@ -13,7 +13,7 @@ from facetorch.devices import resolve_device
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import Run
 from facetorch.pictures import explanation, inspection
-from facetorch.pictures.album import INDEX, Album
+from facetorch.pictures.folder import INDEX, PictureFolder
 from facetorch.pictures.run_errors import Replay
 from facetorch.pipeline.job import file_name
 from facetorch.report.formats import printable
@@ -31,7 +31,7 @@ def inspect(args: Namespace) -> int:
         if not records:
             raise FacetorchError(f"--only {args.only[0]}: no scan's path holds this text")
     out = args.out or RUNS / f"{file_name(data.name)}_inspect{'_only' if args.only else ''}"
-    inspection.open_album(out, [data.path, config.dataset.labels])
+    inspection.output_folder(out, [data.path, config.dataset.labels])
     found = inspection.inspect(
         records, out, raw=args.raw, progress=True, normalize=config.normalize, device=config.device, cache=config.cache
     )
@@ -42,7 +42,8 @@ def inspect(args: Namespace) -> int:
 
 
 def explain(args: Namespace) -> int:
-    from facetorch.pictures.explanation_figure import draw, encode, headline  # it imports Matplotlib
+    from facetorch.pictures.explanation_figure import draw, headline
+    from facetorch.report.figures import encode  # it imports Matplotlib
 
     first, of_run = args.paths[0], len(args.paths) != 2
     if first.is_file() if of_run else first.is_dir():
@@ -50,24 +51,24 @@ def explain(args: Namespace) -> int:
     if len(args.paths) > 1 and (args.count is not None or args.channel):
         raise FacetorchError("--count and --channel choose among a run's errors; they do not go with two scans")
     out = args.out or (first if of_run else RUNS) / "explain"
-    album = Album(out.absolute(), "explain", r"explanation_\d+\.(png|pdf)")
-    album.check()
+    folder = PictureFolder(out.absolute(), "explain", r"explanation_\d+\.(png|pdf)")
+    folder.check()
     groups = _explanations(args)
 
-    album.clear()
+    folder.clear()
     pictures = {}
     for number, group in enumerate(groups, 1):
         figure, name = draw(group), f"explanation_{number:02}"
         for suffix in dict.fromkeys(("png", args.format)):
-            album.write(f"{name}.{suffix}", encode(figure, suffix))
+            folder.write(f"{name}.{suffix}", encode(figure, suffix))
         pictures[f"{name}.png"] = group
         print(f"{number}. {printable(group[0].names[0])}")
         for each in group:
             print("  ", printable(": ".join(filter(None, [each.names[1], each.title, headline(each)]))))
-    album.write_index(data=str(first) if of_run else "", pictures=pictures)
+    folder.write_index(data=str(first) if of_run else "", pictures=pictures)
     for note in dict.fromkeys(note for group in groups for each in group for note in each.notes):
         print(printable(note), file=sys.stderr)
-    print(f"Open {album.folder / INDEX}")
+    print(f"Open {folder.path / INDEX}")
     return 0
 
 

@@ -7,13 +7,11 @@ from zipfile import BadZipFile
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 
 from facetorch.errors import FacetorchError
-from facetorch.metrics.scores import Scores
+from facetorch.metrics.scores import LABELS, Scores
 from facetorch.storage.files import replacing
 
-LABELS = ("probe_subjects", "gallery_subjects", "probe_paths", "gallery_paths")
 RESERVED = ("mask", *LABELS, "probe_columns", "file", "allow_pickle")  # the last two are arguments of np.savez
 
 
@@ -30,24 +28,20 @@ def read_scores(path: Path) -> Scores:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             arrays = dict(archive)
-        probes, gallery = (_texts(arrays[f"{side}_subjects"]) for side in ("probe", "gallery"))
-        paths = (
-            _texts(arrays.get(f"{side}_paths", [f"{side} {number}" for number in range(1, len(subjects) + 1)]))
-            for side, subjects in (("probe", probes), ("gallery", gallery))
-        )
-        channels = {name: _distances(values) for name, values in arrays.items() if name not in RESERVED}
-        mask = arrays["mask"] != 0 if "mask" in arrays else np.ones((len(probes), len(gallery)), bool)
+        labels = {}
+        for side in "probe", "gallery":
+            subjects = labels[f"{side}_subjects"] = arrays[f"{side}_subjects"].ravel().astype(str).tolist()
+            numbered = [f"{side} {number + 1}" for number in range(len(subjects))]
+            labels[f"{side}_paths"] = np.ravel(arrays.get(f"{side}_paths", numbered)).astype(str).tolist()
+        channels = {}
+        for name, values in arrays.items():
+            if name not in RESERVED:
+                channels[name] = torch.from_numpy(values.astype(np.promote_types(values.dtype, "f4"), copy=False))
+        shape = len(labels["probe_subjects"]), len(labels["gallery_subjects"])
+        mask = arrays["mask"] != 0 if "mask" in arrays else np.ones(shape, bool)
         columns = json.loads(arrays["probe_columns"].item()) if "probe_columns" in arrays else {}
-        return Scores(channels, torch.from_numpy(mask), probes, gallery, next(paths), next(paths), columns)
+        return Scores(channels, torch.from_numpy(mask), probe_columns=columns, **labels)
     except KeyError as error:
         raise FacetorchError(f"{path}: has no array named {error}") from error
-    except (BadZipFile, EOFError, MemoryError, TypeError, ValueError, zlib.error) as error:
+    except (BadZipFile, EOFError, FacetorchError, MemoryError, TypeError, ValueError, zlib.error) as error:
         raise FacetorchError(f"{path}: damaged, or not an archive of scores ({error})") from error
-
-
-def _texts(labels: ArrayLike) -> list[str]:
-    return np.ravel(labels).astype(str).tolist()
-
-
-def _distances(values: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(values.astype(np.promote_types(values.dtype, np.float32), copy=False))

@@ -1,13 +1,15 @@
 """Score matrices and masks of NIST's Biometric Experimentation Environment (BEE), as FRGC and OpenBR use them."""
 
 import re
-from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from facetorch.checks import checked
 from facetorch.errors import FacetorchError
 from facetorch.storage.files import replacing
 
@@ -18,16 +20,19 @@ _MAX_HEADER_BYTES = 1 << 16
 _SIZE_LINE = re.compile(rb"M([FB]) +(\d{1,9}) +(\d{1,9})\b([^\n]{0,16})\n")
 
 
-@dataclass(frozen=True, eq=False)
-class Bee:
+class Bee(NamedTuple):
+    """The content of a BEE file."""
+
     values: Tensor  # [queries, targets]: float32 scores, or a uint8 mask
     distance: bool  # lower scores are more alike; meaningless for a mask
     target: str  # the signature sets' names, if the header gives them
     query: str
 
 
-def read_bee(path: Path) -> Bee:
+@checked
+def read_bee(path: str | PathLike[str]) -> Bee:
     """A matrix or a mask in either byte order. Its size is checked against the file's before it is read."""
+    path = Path(path)
     try:
         with path.open("rb") as file:
             header, size = file.read(_MAX_HEADER_BYTES), path.stat().st_size
@@ -36,7 +41,8 @@ def read_bee(path: Path) -> Bee:
             values = np.fromfile(file, dtype).reshape(shape)
     except OSError as error:
         raise FacetorchError(f"{path}: {error.strerror}") from error
-    kind, target, query, *_ = *header[: line.start()].decode(errors="replace").splitlines(), "", "", ""
+    lines = header[: line.start()].decode(errors="replace").splitlines()
+    kind, target, query = [*lines, "", "", ""][:3]
     if line[1] == b"F" and kind.strip() not in ("D2", "S2"):
         raise FacetorchError(f"{path}: must begin with D2 (distances) or S2 (similarities)")
     if line[1] == b"B" and ((values != MATCH) & (values != NON_MATCH) & (values != IGNORE)).any():
@@ -44,15 +50,20 @@ def read_bee(path: Path) -> Bee:
     return Bee(torch.from_numpy(values.astype(dtype.newbyteorder("="), copy=False)), kind[:1] != "S", target, query)
 
 
-def write_bee(path: Path, values: Tensor, *, distance: bool = True, target: str = "", query: str = "") -> None:
+@checked
+def write_bee(
+    path: str | PathLike[str], values: Tensor, *, distance: bool = True, target: str = "", query: str = ""
+) -> None:
     """Write `values` [queries, targets]: a mask if they are uint8 (see `bee_mask`), else float32 scores."""
+    if values.ndim != 2:
+        raise FacetorchError(f"write_bee: values must be a matrix [queries, targets], not {list(values.shape)}")
     kind, dtype = ("B", "u1") if values.dtype == torch.uint8 else ("F", "<f4")
     rows, columns = values.shape
-    names = (" ".join(name.splitlines()) or f"Unknown_{side}" for name, side in ((target, "Target"), (query, "Query")))
+    names = [" ".join(target.splitlines()) or "Unknown_Target", " ".join(query.splitlines()) or "Unknown_Query"]
     header = "\n".join(["D2" if distance else "S2", *names, f"M{kind} {rows} {columns} "])
-    with replacing(path) as file:
+    with replacing(Path(path)) as file:
         file.write(header.encode() + _BYTE_ORDER_MARK.to_bytes(4, "little") + b"\n")
-        file.write(np.ascontiguousarray(values.cpu().numpy(), dtype).data)
+        file.write(np.ascontiguousarray(values.detach().cpu().numpy(), dtype).data)
 
 
 def bee_mask(counted: Tensor, genuine: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """A run's scores in the formats of other tools."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import quote
 from xml.etree import ElementTree
@@ -35,18 +35,17 @@ def _files(scores: Scores, out: Path, suffix: str) -> Iterator[tuple[Path, Tenso
         yield out / f"{quote(name, safe='')}{suffix}", distances.cpu()
 
 
+def _csv_cells(*columns: Sequence[str]) -> list[bytes]:
+    return [csv_line(cells).removesuffix(b"\r\n") for cells in zip(*columns, strict=True)]
+
+
 def _bob(scores: Scores, counted: Tensor, genuine: Tensor, out: Path) -> Iterator[Path]:
     """One line a pair. Higher is more alike, so a score is the negated distance; a failure is `nan`."""
     labels = {name: cells for name, cells in scores.probe_columns.items() if name not in ("subject_id", "template_id")}
     header = ["probe_subject_id", "probe_template_id", *(f"probe_{name}" for name in labels)]
     header += ["bio_ref_subject_id", "bio_ref_template_id", "score"]
-    probes, gallery = (
-        [csv_line(cells).removesuffix(b"\r\n") for cells in zip(*columns, strict=True)]
-        for columns in (
-            (scores.probe_subjects, scores.probe_paths, *labels.values()),
-            (scores.gallery_subjects, scores.gallery_paths),
-        )
-    )
+    probes = _csv_cells(scores.probe_subjects, scores.probe_paths, *labels.values())
+    gallery = _csv_cells(scores.gallery_subjects, scores.gallery_paths)
     for path, distances in _files(scores, out, ".csv"):
         with replacing(path) as file:
             file.write(csv_line(header))
@@ -63,13 +62,12 @@ def _bee(scores: Scores, counted: Tensor, genuine: Tensor, out: Path) -> Iterato
         yield path
     yield _signature_set(out / "target.xml", scores.gallery_subjects, scores.gallery_paths)
     yield _signature_set(out / "query.xml", scores.probe_subjects, scores.probe_paths)
-    rows = [
-        {name: cells[row] for name, cells in scores.probe_columns.items()}
-        | {"path": scores.probe_paths[row], "subject": subject, "role": "probe"}
-        for row, subject in enumerate(scores.probe_subjects)
-    ]
     gallery = zip(scores.gallery_paths, scores.gallery_subjects, strict=True)
-    write_csv(out / "scans.manifest.csv", [{"path": p, "subject": s, "role": "gallery"} for p, s in gallery] + rows)
+    rows = [{"path": scan, "subject": subject, "role": "gallery"} for scan, subject in gallery]
+    for row, subject in enumerate(scores.probe_subjects):
+        labels = {name: cells[row] for name, cells in scores.probe_columns.items()}
+        rows.append(labels | {"path": scores.probe_paths[row], "subject": subject, "role": "probe"})
+    write_csv(out / "scans.manifest.csv", rows)
     yield out / "scans.manifest.csv"
 
 
@@ -97,8 +95,4 @@ def _pyeer(scores: Scores, counted: Tensor, genuine: Tensor, out: Path) -> Itera
             yield path
 
 
-FORMATS: dict[str, Callable[[Scores, Tensor, Tensor, Path], Iterator[Path]]] = {
-    "bob": _bob,
-    "bee": _bee,
-    "pyeer": _pyeer,
-}
+FORMATS = {"bob": _bob, "bee": _bee, "pyeer": _pyeer}

@@ -1,6 +1,5 @@
 """Evaluating scores that another tool made, with this package's protocols and report."""
 
-import hashlib
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -21,6 +20,7 @@ from facetorch.evaluation.scores import labelled_scores
 from facetorch.evaluation.signatures import SignatureSets
 from facetorch.metrics.scores import Scores
 from facetorch.metrics.settings import Reporting
+from facetorch.storage.keys import file_key
 
 
 def evaluate_file(
@@ -44,7 +44,8 @@ def evaluate_file(
             raise FacetorchError(f"{path}: a finished run takes only `reporting` settings")
         return replace(Run.load(folder, device), reporting=reporting or Reporting())
     found = read_score_file(path)
-    if (distance := found.distance if distance is None else distance) is None:
+    distance = found.distance if distance is None else distance
+    if distance is None:
         raise FacetorchError(f"{path}: say which way the scores run: --distance (lower is more alike) or --similarity")
     info: dict[str, Any] = {
         "data": str(path.absolute()),
@@ -64,14 +65,14 @@ def evaluate_file(
         scores, info["protocol_hash"] = _labelled(path, found.content, mask, records, protocol or Roles())
     scores = scores if distance else negated(scores)
     try:
-        run = Run(scores, [], {}, info, reporting or Reporting(), device)
+        run = Run(scores, _scans(scores), {}, info, reporting or Reporting(), device)
     except FacetorchError as error:
         raise FacetorchError(f"{path}: {error}") from error
-    run.scans = _scans(scores)
     if not distance:
         info["notes"].append("The file holds similarities; distances and thresholds here are their negatives.")
     for channel, groups in run.results.scores.items():
-        if (eer := groups["all"].estimates["eer"]) and eer.value > 0.6:
+        eer = groups["all"].estimates["eer"]
+        if eer and eer.value > 0.6:
             info["notes"].append(f"{channel} is worse than chance: check --distance or --similarity, and the order.")
     return run
 
@@ -109,12 +110,9 @@ def _read_mask(path: Path, shape: torch.Size) -> Tensor:
 
 def _file_digests(records: Sequence[Record]) -> list[int | None]:
     """Enough to find byte-identical scans. The files need not be at hand, and only those of equal size are read."""
-    sizes = {path: Path(path).stat().st_size for record in records if os.path.isfile(path := record.path)}  # noqa: PTH113
-    counts, digests = Counter(sizes.values()), {}
-    for path, size in sizes.items():
-        if size and counts[size] > 1:
-            with Path(path).open("rb") as file:
-                digests[path] = int.from_bytes(hashlib.file_digest(file, "sha256").digest())
+    sizes = {record.path: Path(record.path).stat().st_size for record in records if os.path.isfile(record.path)}  # noqa: PTH113
+    counts = Counter(sizes.values())
+    digests = {path: int(file_key(Path(path)), 16) for path, size in sizes.items() if size and counts[size] > 1}
     return [digests.get(record.path) for record in records]
 
 

@@ -10,6 +10,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from facetorch.checks import checked
 from facetorch.datasets.names import natural
 from facetorch.datasets.record import Record
 from facetorch.errors import FacetorchError
@@ -20,6 +21,8 @@ Scans = dict[int, Record]  # some of the records, by their index and in their or
 
 
 class Choice(NamedTuple):
+    """What `Protocol.choose` returns, as indices of records."""
+
     probes: list[int]
     gallery: list[int]
     mask: Tensor | None = None  # [P, G] bool; by default every pair counts, but for a scan against itself
@@ -35,7 +38,9 @@ class Protocol(Settings):
 
     stage_version: ClassVar[int] = 1  # of every built-in protocol
 
+    @checked
     def split(self, records: Sequence[Record]) -> Split:
+        """Which of `records` are compared with which."""
         left_out = self._left_out({record.subject for record in records if record.role != "train"})
         kept = {index: record for index, record in enumerate(records) if record.subject not in left_out}
         scans = {index: record for index, record in kept.items() if record.role != "train"}
@@ -72,15 +77,15 @@ class Roles(Protocol):
         gallery = {index for index, record in scans.items() if record.role == "gallery"}
         enrolled = {scans[index].subject for index in gallery}
         free = [index for index, record in scans.items() if not record.role and record.subject not in enrolled]
-        gallery |= _firsts(scans, sorted(free, key=lambda index: scans[index].expression != "neutral"))
-        return _rest(scans, gallery)
+        gallery |= _first_scans(scans, sorted(free, key=lambda index: scans[index].expression != "neutral"))
+        return _against_rest(scans, gallery)
 
 
 class FirstAgainstRest(Protocol):
     """Each person's first scan, whatever its role or expression, against all other scans."""
 
     def choose(self, records: Sequence[Record], scans: Scans) -> Choice:
-        return _rest(scans, _firsts(scans, scans))
+        return _against_rest(scans, _first_scans(scans, scans))
 
 
 class AllAgainstAll(Protocol):
@@ -99,7 +104,7 @@ class OpenSet(Roles):
         gallery = super().choose(records, scans).gallery
         enrolled = {scans[index].subject for index in gallery}
         strangers = _some_people(enrolled, self.stranger_share, f"strangers {self.seed}", "protocol=open_set")
-        return _rest(scans, {index for index in gallery if scans[index].subject not in strangers})
+        return _against_rest(scans, {index for index in gallery if scans[index].subject not in strangers})
 
 
 class Mian(Protocol):
@@ -116,16 +121,17 @@ class Mian(Protocol):
             raise FacetorchError(f"protocol=mian needs scans labelled neutral; {_HOW_TO_LABEL}")
         by_name = sorted(scans, key=lambda index: natural(scans[index].path))
         best = sorted(by_name, key=lambda i: (scans[i].expression != "neutral", scans[i].role != "gallery"))
-        gallery = _firsts(scans, best)
+        gallery = _first_scans(scans, best)
 
-        # A scan draws its lot as a person's nth, so that neither the records' order nor their folder matters.
+        # A scan gets its random key as a person's nth, so that neither the records' order nor their folder matters.
         counts: Counter[str] = Counter()
         pools = defaultdict(list)
         for index in by_name:
             subject, expression = scans[index].subject, scans[index].expression
             counts[subject] += 1
             if expression and index not in gallery:
-                pools[expression == "neutral"].append((_lot(f"probes {self.seed} {counts[subject]}", subject), index))
+                key = _random_key(f"probes {self.seed} {counts[subject]}", subject)
+                pools[expression == "neutral"].append((key, index))
         drawn = sorted(pools[True])[: self.neutral_probes] + sorted(pools[False])[: self.non_neutral_probes]
         return Choice(sorted(index for _, index in drawn), sorted(gallery))
 
@@ -136,16 +142,14 @@ class Gervei(Protocol):
     probe_expression: str = "smile"
 
     def choose(self, records: Sequence[Record], scans: Scans) -> Choice:
-        frontal = {
-            i: record for i, record in scans.items() if record.columns.get("pose", "").lower() in ("", "frontal")
-        }
+        frontal = {at: scan for at, scan in scans.items() if scan.columns.get("pose", "").lower() in ("", "frontal")}
         gallery = {index for index, record in frontal.items() if record.expression != self.probe_expression.lower()}
         if len(gallery) == len(frontal):
             raise FacetorchError(
                 f"protocol=gervei needs frontal scans labelled {self.probe_expression!r}; "
                 f"set protocol.probe_expression, or {_HOW_TO_LABEL}"
             )
-        return _rest(frontal, gallery)
+        return _against_rest(frontal, gallery)
 
 
 _HOW_TO_LABEL = "give an expression column in the manifest, or in labels.csv in the data's folder"
@@ -160,12 +164,15 @@ def _why_no_probe(subjects: list[str]) -> str:
     return text
 
 
-def _firsts(scans: Scans, order: Iterable[int]) -> set[int]:
+def _first_scans(scans: Scans, order: Iterable[int]) -> set[int]:
     """Each person's first index in `order`."""
-    return set({scans[index].subject: index for index in reversed(list(order))}.values())
+    firsts: dict[str, int] = {}
+    for index in order:
+        firsts.setdefault(scans[index].subject, index)
+    return set(firsts.values())
 
 
-def _rest(scans: Scans, gallery: set[int]) -> Choice:
+def _against_rest(scans: Scans, gallery: set[int]) -> Choice:
     return Choice([index for index in scans if index not in gallery], sorted(gallery))
 
 
@@ -174,9 +181,9 @@ def _some_people(subjects: set[str], share: float, draw: str, setting: str) -> s
     if len(subjects) < 2:
         raise FacetorchError(f"{setting} needs at least two people")
     count = min(max(round(share * len(subjects)), 1), len(subjects) - 1)
-    return set(sorted(subjects, key=lambda subject: _lot(draw, subject))[:count])
+    return set(sorted(subjects, key=lambda subject: _random_key(draw, subject))[:count])
 
 
-def _lot(draw: str, subject: str) -> bytes:
+def _random_key(draw: str, subject: str) -> bytes:
     """A random sort key that is the same on every machine and in every release."""
     return hashlib.sha256(f"{draw}:{subject}".encode(errors="surrogatepass")).digest()

@@ -1,14 +1,17 @@
 """One evaluation: its scores, the rates that follow from them, and its folder."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from math import isfinite
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from facetorch.checks import check, checked
+from facetorch.devices import resolve_device
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.archive import RESERVED, read_scores, write_scores
 from facetorch.metrics.rates import MEASURED, ROW_NORMALIZED, Result, Results, measure
@@ -26,15 +29,23 @@ class Run:
     """Rates are computed when first asked for, on `device` (by default where the scores' mask is)."""
 
     scores: Scores
-    scans: list[dict[str, Any]] = field(default_factory=list)  # the rows of scans.csv
-    seconds: dict[str, float] = field(default_factory=dict)  # by stage
+    scans: Sequence[dict[str, Any]] = field(default_factory=list)  # the rows of scans.csv
+    seconds: dict[str, Any] = field(default_factory=dict)  # by stage; None if unknown
     info: dict[str, Any] = field(default_factory=dict)  # goes to the top level of metrics.json
     reporting: Reporting = field(default_factory=Reporting)
     device: torch.device | str | None = None
     _measured: dict[Reporting, Results] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
-        _check(self.scores)
+        for name in "scores", "scans", "seconds", "info", "reporting", "device":
+            check(f"Run: {name}", getattr(self, name), Run.__annotations__[name])
+        if self.device is not None:
+            self.device = resolve_device(str(self.device))
+        if not (self.scores.mask.numel() and self.scores.channels):
+            raise FacetorchError("nothing to evaluate: a run needs a channel, a probe and a gallery scan")
+        for name in self.scores.channels:
+            if name in RESERVED:
+                raise FacetorchError(f"a channel cannot be named {name!r}: scores.npz uses that name")
 
     @property
     def results(self) -> Results:
@@ -60,11 +71,14 @@ class Run:
     def _failures(self) -> dict[str, Any]:
         """Failures to enrol (gallery scans) and to acquire (probes)."""
         failed = {row["path"] for row in self.scans if row.get("status") == "failed"}
-        sides = {"enrol": self.scores.gallery_paths, "acquire": self.scores.probe_paths}
-        counts = {side: (sum(path in failed for path in paths), len(paths)) for side, paths in sides.items()}
-        return {side: {"failed": bad, "scans": total, "rate": bad / total} for side, (bad, total) in counts.items()}
+        failures = {}
+        for side, paths in ("enrol", self.scores.gallery_paths), ("acquire", self.scores.probe_paths):
+            count = sum(path in failed for path in paths)
+            failures[side] = {"failed": count, "scans": len(paths), "rate": count / len(paths)}
+        return failures
 
-    def save(self, out: Path | str, reporting: Reporting | None = None) -> None:
+    @checked
+    def save(self, out: str | PathLike[str], reporting: Reporting | None = None) -> None:
         """Write the run's folder. metrics.json comes last, so a folder that has one is complete."""
         from facetorch.report.folder import write_report  # loads matplotlib
 
@@ -78,8 +92,9 @@ class Run:
         write_json(out / "metrics.json", metrics)
 
     @classmethod
-    def load(cls, out: Path | str, device: torch.device | str | None = None) -> "Run":
+    def load(cls, out: str | PathLike[str], device: torch.device | str | None = None) -> "Run":
         """A saved run. The cells of `scans` come back as text."""
+        check("Run.load: out", out, str | PathLike)
         out = Path(out)
         metrics = read_metrics(out)
         info = {key: value for key, value in metrics.items() if key not in MEASURED}
@@ -105,37 +120,17 @@ def read_metrics(out: Path) -> dict[str, Any]:
 
 def write_json(path: Path, content: Any) -> None:
     with replacing(path) as file:
-        file.write(json.dumps(strict_json(content), indent=1, allow_nan=False).encode() + b"\n")
+        file.write(json.dumps(strict_json(content), indent=1).encode() + b"\n")
 
 
 def strict_json(value: Any) -> Any:
     """`value` in JSON's own types. JSON has no NaN or infinity: they become null."""
-    if isinstance(value, dict):
-        return {str(key): strict_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [strict_json(item) for item in value]
-    if isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, float):
-        return value if isfinite(value) else None
-    return value if value is None or isinstance(value, int) else str(value)
+    text = json.dumps(value, default=lambda item: item.item() if isinstance(item, np.generic) else str(item))
+    return json.loads(text, parse_constant=lambda _: None)
 
 
 def _summaries(channels: dict[str, dict[str, Result]]) -> dict[str, Any]:
-    return {name: {group: result.summary() for group, result in groups.items()} for name, groups in channels.items()}
-
-
-def _check(scores: Scores) -> None:
-    shape = len(scores.probe_subjects), len(scores.gallery_subjects)
-    if not (all(shape) and scores.channels):
-        raise FacetorchError(f"nothing to evaluate: {shape[0]} probes, {shape[1]} gallery scans")
-    if taken := set(RESERVED) & set(scores.channels):
-        raise FacetorchError(f"a channel cannot be named {taken.pop()!r}: scores.npz uses that name")
-    if scores.mask.dtype != torch.bool:
-        raise FacetorchError(f"the mask must be boolean, not {scores.mask.dtype}")
-    shapes = {name: tuple(matrix.shape) for name, matrix in {**scores.channels, "mask": scores.mask}.items()}
-    shapes["paths"] = len(scores.probe_paths), len(scores.gallery_paths)
-    shapes |= {f"column {name}": (len(labels), shape[1]) for name, labels in scores.probe_columns.items()}
-    for name, found in shapes.items():
-        if found != shape:
-            raise FacetorchError(f"{name}: shape {found} does not fit {shape[0]} probes and {shape[1]} gallery scans")
+    summaries = {}
+    for name, groups in channels.items():
+        summaries[name] = {group: result.summary() for group, result in groups.items()}
+    return summaries

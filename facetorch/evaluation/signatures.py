@@ -33,8 +33,8 @@ def read_signatures(path: Path) -> list[list[str]]:
     for element in elements:
         if element.tag.endswith("biometric-signature"):
             signatures.append([])
-        elif signatures and (name := element.get("file-name")):
-            signatures[-1].append(name)
+        elif signatures and element.get("file-name"):
+            signatures[-1].append(element.attrib["file-name"])
     if not signatures:
         raise FacetorchError(f"{path}: holds no biometric-signature")
     return signatures
@@ -84,7 +84,9 @@ def _records_in(path: Path, index: ScanIndex, records: Sequence[Record]) -> list
     """Each signature's record. Its other files, such as the texture, name none."""
     chosen = []
     for number, names in enumerate(read_signatures(path), 1):
-        found = {at for name in names for at in index.find(name) or index.find(PureWindowsPath(name).name)}
+        found: set[int] = set()
+        for name in names:
+            found.update(index.find(name) or index.find(PureWindowsPath(name).name))
         place = f"{path}, signature {number} ({', '.join(names[:2]) or 'no file'})"
         if len(found) != 1:
             raise FacetorchError(f"{place}: names {len(found) or 'none'} of the data's scans; it must name one")

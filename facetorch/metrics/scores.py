@@ -2,8 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
 
+import torch
 from torch import Tensor
+
+from facetorch.checks import check
+from facetorch.errors import FacetorchError
+
+LABELS = ("probe_subjects", "gallery_subjects", "probe_paths", "gallery_paths")
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,3 +25,22 @@ class Scores:
     probe_paths: Sequence[str]
     gallery_paths: Sequence[str]
     probe_columns: Mapping[str, Sequence[str]] = field(default_factory=dict)  # `expression` and other labels
+
+    def __post_init__(self) -> None:
+        check("Scores: channels", self.channels, Mapping[str, Tensor])
+        check("Scores: mask", self.mask, Tensor)
+        check("Scores: probe_columns", self.probe_columns, Mapping[str, Sequence[str] | str])
+        for name in LABELS:
+            check(f"Scores: {name}", getattr(self, name), Sequence[Any] | str)
+        subjects = [*self.probe_subjects, *self.gallery_subjects]
+        if not any(all(isinstance(subject, kind) for subject in subjects) for kind in (str, Real)):
+            raise FacetorchError("Scores: the subjects must be of one type: all text, or all plain numbers")
+        if self.mask.dtype != torch.bool:
+            raise FacetorchError(f"the mask must be boolean, not {self.mask.dtype}")
+        probes, gallery = len(self.probe_subjects), len(self.gallery_subjects)
+        shapes = {name: tuple(matrix.shape) for name, matrix in [*self.channels.items(), ("mask", self.mask)]}
+        shapes["paths"] = len(self.probe_paths), len(self.gallery_paths)
+        shapes |= {f"column {name}": (len(labels), gallery) for name, labels in self.probe_columns.items()}
+        for name, shape in shapes.items():
+            if shape != (probes, gallery):
+                raise FacetorchError(f"{name}: shape {shape} does not fit {probes} probes and {gallery} gallery scans")

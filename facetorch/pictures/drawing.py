@@ -12,38 +12,23 @@ from PIL.ImageDraw import ImageDraw
 from facetorch.report.formats import printable
 
 INK, FAINT, RED, AMBER = "#1c2127", "#5d6772", "#d0021b", "#a85d00"
-TEXT_PIXELS = 12
 
 
 @cache
-def font(pixels: int = TEXT_PIXELS) -> ImageFont.FreeTypeFont:
+def font(pixels: int = 12) -> ImageFont.FreeTypeFont:
     """Matplotlib's own, found without importing it. Pillow's has no accented letters."""
     package = Path(find_spec("matplotlib").origin).parent  # type: ignore[union-attr, arg-type]
     path = package / "mpl-data/fonts/ttf/DejaVuSans.ttf"
     return ImageFont.truetype(path, pixels, layout_engine=ImageFont.Layout.BASIC)
 
 
-@cache
-def _glyph(letter: str) -> tuple[Image.Image, float]:
-    mask = Image.new("L", (2 * TEXT_PIXELS, 3 * TEXT_PIXELS // 2))
-    ImageDraw(mask).text((1, 0), letter, 255, font())
-    return mask, font().getlength(letter)
-
-
 def write_line(draw: ImageDraw, x: float, y: int, text: str, width: float, colour: str = INK) -> None:
-    """One line from its top left. If it is wider than `width`, its start is left out, as suits a path.
-
-    Each letter is rendered once, because laying out thousands of labels would take longer than drawing their faces.
-    """
-    glyphs = [_glyph(letter) for letter in printable(text)[-int(width) :]]
-    if (excess := sum(advance for _, advance in glyphs) - width) > 0:
-        dots = _glyph("\N{HORIZONTAL ELLIPSIS}")
-        while glyphs and excess + dots[1] > 0:
-            excess -= glyphs.pop(0)[1]
-        glyphs.insert(0, dots)
-    for mask, advance in glyphs:
-        draw.bitmap((round(x) - 1, y), mask, colour)
-        x += advance
+    """One line from its top left. If it is wider than `width`, its start is left out, as suits a path."""
+    text = printable(text)
+    while font().getlength(text) > width:
+        kept = int(len(text) * width / font().getlength(text)) - 1
+        text = "\N{HORIZONTAL ELLIPSIS}" + text[-kept:]
+    draw.text((x, y), text, colour, font())
 
 
 def cross(draw: ImageDraw, x: float, y: float, reach: int) -> None:

@@ -67,7 +67,7 @@ class Explanation:
 
     def save(self, path: str | PathLike[str], *others: "Explanation") -> None:
         """Write `figure` as PNG, PDF or SVG, readable by its owner only."""
-        from facetorch.pictures.explanation_figure import encode
+        from facetorch.report.figures import encode
 
         check("save: path", path, str | PathLike)
         path = absolute(path)

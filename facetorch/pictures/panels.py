@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib as mpl
 import numpy as np
@@ -28,8 +27,7 @@ HEIGHT_COLOURS = mpl.colormaps["YlGnBu_r"]
 Place = tuple[float, float]
 
 
-@dataclass(frozen=True, eq=False)
-class Portrait:
+class Portrait(NamedTuple):
     """Where a normalised face is drawn."""
 
     axes: Axes
@@ -37,12 +35,10 @@ class Portrait:
     faces: Faces
     width: float = 1.0
 
-    @property
-    def per_mm(self) -> float:
-        return self.width / (self.faces.depth.shape[2] * float(self.faces.pixel_mm[0]))
-
     def at(self, xy_mm: Tensor) -> np.ndarray:
-        return xy_mm.numpy() * self.per_mm + self.centre
+        """Places on the face, on the axes."""
+        width_mm = self.faces.depth.shape[2] * float(self.faces.pixel_mm[0])
+        return xy_mm.numpy() * self.width / width_mm + self.centre
 
     def show(self, image: Tensor | np.ndarray, **style: Any) -> Any:
         height, width = self.faces.depth.shape[1:]
@@ -58,36 +54,43 @@ def label(axes: Axes, x: float, y: float, text: str, colour: str = FAINT, **styl
 
 def badge(axes: Axes, x: float, y: float, rank: int) -> None:
     axes.scatter(x, y, 100, INK, edgecolors="white", linewidths=0.7, zorder=4)
-    label(axes, x, y, str(rank + 1), "white", fontsize=7, weight="bold", va="center_baseline", zorder=5)
+    label(axes, x, y, str(rank + 1), "white", fontsize=8, weight="bold", va="center_baseline", zorder=5)
 
 
-def agreeing(matches: Matches) -> np.ndarray:
+def _agreeing(matches: Matches) -> np.ndarray:
     """Which matches join about the same place on both faces, [M]."""
     return ((matches.xy_mm[0] - matches.xy_mm[1]).norm(dim=1) <= AGREE_MM).numpy()
 
 
+def agreement(matches: Matches) -> str:
+    return f"{_agreeing(matches).sum()} (blue) lie within {AGREE_MM} mm"
+
+
 def dots(portrait: Portrait, matches: Matches, side: int) -> None:
-    colours = np.where(agreeing(matches), AGREES, DIFFERS).tolist()
+    colours = np.where(_agreeing(matches), AGREES, DIFFERS).tolist()
     x, y = portrait.at(matches.xy_mm[side]).T
     portrait.axes.scatter(x, y, 9, colours, edgecolors="white", linewidths=0.4, zorder=3)
 
 
 def numbers(portrait: Portrait, matches: Matches, side: int, shown: int = SHOWN) -> None:
     """A number on each of the best matches. One that would cover another steps aside, on a line."""
-    around = np.exp(2j * np.pi * np.arange(12) / 12)
-    taken: list[complex] = []
-    for rank, place in enumerate(portrait.at(matches.xy_mm[side, :shown]) @ [1, 1j]):
-        options = np.concatenate([[place], *(place + reach * BADGE * around for reach in (1.2, 2.2))])
-        free = next((at for at in options if all(abs(at - other) >= BADGE for other in taken)), place)
-        taken.append(free)
-        portrait.axes.plot([place.real, free.real], [place.imag, free.imag], color=INK, linewidth=0.7, zorder=3.5)
-        badge(portrait.axes, free.real, free.imag, rank)
+    angles = np.radians(np.arange(0, -360, -30))
+    around = BADGE * np.stack([np.cos(angles), np.sin(angles)], 1)
+    taken: list[np.ndarray] = []
+    for rank, place in enumerate(portrait.at(matches.xy_mm[side, :shown])):
+        options = np.vstack([place, place + 1.2 * around, place + 2.2 * around])
+        for other in taken:
+            options = options[np.linalg.norm(options - other, axis=1) >= BADGE]
+        x, y = options[0] if len(options) else place
+        taken.append(np.array([x, y]))
+        portrait.axes.plot([place[0], x], [place[1], y], color=INK, linewidth=0.7, zorder=3.5)
+        badge(portrait.axes, x, y, rank)
 
 
 def joined(portraits: Sequence[Portrait], matches: Matches) -> None:
     """A line for each match, from one face to the other."""
     ends = np.stack([portrait.at(xy_mm) for portrait, xy_mm in zip(portraits, matches.xy_mm, strict=True)], 1)
-    colours = np.where(agreeing(matches), AGREES, DIFFERS).tolist()
+    colours = np.where(_agreeing(matches), AGREES, DIFFERS).tolist()
     portraits[0].axes.add_collection(LineCollection(list(ends), colors=colours, linewidths=0.6, alpha=0.9))
     for side, portrait in enumerate(portraits):
         dots(portrait, matches, side)

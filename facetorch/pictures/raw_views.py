@@ -34,6 +34,8 @@ TURNS["from the right"] = TURNS["from the left"].T
 
 @dataclass(frozen=True, eq=False)
 class View:
+    """A raw scan from one direction."""
+
     title: str
     axes: np.ndarray  # [3, 3]: right, up and towards the viewer, each along one of the file's axes
     centre: np.ndarray  # [3]: the point of the file that is in the middle, at height 0
@@ -45,6 +47,14 @@ class View:
         """Where a point of the file is, from the panel's top left."""
         right, up, _ = self.axes @ (point - self.centre) / self.side
         return (0.5 + right) * PANEL, (0.5 - up) * PANEL
+
+    def ticks(self, axis: int) -> list[tuple[tuple[float, float], str]]:
+        """Up to 12 round values along one of the file's axes: their pixels and labels."""
+        steps = np.array([1, 2, 5, 10]) * 10.0 ** math.floor(math.log10(self.side / 12))
+        step = steps[12 * steps >= self.side][0]
+        low, high = (self.centre[axis] + np.array([-0.48, 0.48]) * self.side) / step
+        values = step * np.arange(math.ceil(low), math.floor(high) + 1)
+        return [(self.pixel(np.where(np.arange(3) == axis, value, self.centre)), f"{value:.7g}") for value in values]
 
 
 def raw_views(cloud: Cloud, rotation: np.ndarray, zoom: float | None = None) -> list[View]:
@@ -58,11 +68,8 @@ def raw_views(cloud: Cloud, rotation: np.ndarray, zoom: float | None = None) -> 
         if near.sum() > CELLS:
             points, colors = points[:, near], None if colors is None else colors[:, near]
             low, high = (corner.numpy().astype(float) for corner in points.aminmax(dim=1))
-            points, centre, extent = (
-                points - points.new_tensor(low + high)[:, None] / 2,
-                centre + (low + high) / 2,
-                high - low,
-            )
+            points = points - points.new_tensor(low + high)[:, None] / 2
+            centre, extent = centre + (low + high) / 2, high - low
     views = []
     for title, turn in TURNS.items():
         axes = turn @ rotation
@@ -91,9 +98,8 @@ def _render(points: Tensor, colors: Tensor | None) -> tuple[Tensor, Image.Image,
     size = min(CELLS, max(16, int(0.9 * math.sqrt(points.shape[1] / covered)))) | 1  # about a point a cell
     grid = Grid(size, 1 / size)
     cells = grid.cells(points[None])[0]
-    nearest = points.new_full((size**2 + 1,), torch.nan).scatter_reduce_(
-        0, cells, points[2], "amax", include_self=False
-    )
+    nearest = points.new_full((size**2 + 1,), torch.nan)
+    nearest.scatter_reduce_(0, cells, points[2], "amax", include_self=False)
     around = _neighbours(grid.image(nearest))
     solid = around.isfinite().sum(0) >= 4  # closes pinholes and drops strays
     heights = around.nanmedian(0).values.where(solid, torch.nan)
@@ -124,13 +130,13 @@ def chart(views: Sequence[View], title: str, nose: Sequence[float] | None = None
     draw = ImageDraw(image, "RGBA")
     write_line(draw, LEFT, 4, title, image.width - LEFT)
     for place, view in enumerate(views):
-        left = _left(place)
+        left = LEFT + place * (LEFT + PANEL)
         image.paste(view.image, (left, TOP))
         across, up = np.abs(view.axes[:2]).argmax(1)
-        for (x, _), label in _ticks(view, across):
+        for (x, _), label in view.ticks(across):
             draw.line([(left + x, TOP), (left + x, TOP + PANEL + 3)], GRID_LINE)
             draw.text((left + x, TOP + PANEL + 6), label, FAINT, font(11), "ma")
-        for (_, y), label in _ticks(view, up):
+        for (_, y), label in view.ticks(up):
             draw.line([(left - 4, TOP + y), (left + PANEL - 1, TOP + y)], GRID_LINE)
             draw.text((left - 6, TOP + y), label, FAINT, font(11), "rm")
         draw.text((left + PANEL / 2, TOP + PANEL + 20), "xyz"[across], INK, font(15), "ma")
@@ -140,19 +146,6 @@ def chart(views: Sequence[View], title: str, nose: Sequence[float] | None = None
             x, y = view.pixel(nose)
             cross(draw, left + x, TOP + y, 12)
     return image
-
-
-def _left(place: int) -> int:
-    return LEFT + place * (LEFT + PANEL)
-
-
-def _ticks(view: View, axis: int) -> list[tuple[tuple[float, float], str]]:
-    """Round values along one of the file's axes: their pixels and labels."""
-    power = math.floor(math.log10(view.side / 12))
-    step = next(step for factor in (1, 2, 5, 10) if view.side / (step := factor * 10.0**power) <= 12)
-    low, high = (view.centre[axis] + np.array([-0.48, 0.48]) * view.side) / step
-    values = [count * step for count in range(math.ceil(low), math.floor(high) + 1)]
-    return [(view.pixel(np.where(np.arange(3) == axis, value, view.centre)), f"{value:.7g}") for value in values]
 
 
 def click_map(views: Sequence[View]) -> dict[str, Any]:
@@ -165,7 +158,7 @@ def click_map(views: Sequence[View]) -> dict[str, Any]:
         steps = (table / reach * 32767).round().nan_to_num(-32768).numpy().astype("<i2")
         panels.append(
             {
-                "left": _left(place),
+                "left": LEFT + place * (LEFT + PANEL),
                 "axes": view.axes.tolist(),
                 "centre": view.centre.tolist(),
                 "side": view.side,

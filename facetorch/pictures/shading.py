@@ -32,14 +32,13 @@ def painted(light: Tensor, paint: Tensor, colours: tuple[Colour, ...], backgroun
     return torch.cat(ramps).byte().index_select(0, index.flatten()).view(*index.shape, 3)
 
 
-def shape_images(faces: Faces, background: Colour = WHITE) -> Tensor:
+def shape_images(faces: Faces) -> Tensor:
     """uint8 [B, H, W, 3]: the lit surface, blue where it was filled in."""
-    paint = faces.mask.int() * (2 - faces.measured.int())
-    return painted(brightness(faces.depth, float(faces.pixel_mm[0])), paint, (CLAY, FILLED), background)
+    paint = torch.where(faces.measured, 1, 2).int() * faces.mask
+    return painted(brightness(faces.depth, float(faces.pixel_mm[0])), paint, (CLAY, FILLED))
 
 
-def texture_images(faces: Faces, background: Colour = WHITE) -> Tensor:
-    """uint8 [B, H, W, 3]. A face without texture is all background."""
+def texture_images(faces: Faces) -> Tensor:
+    """uint8 [B, H, W, 3]. A face without texture is all white."""
     shown = (faces.mask & faces.textured[:, None, None]).byte()[:, None]
-    images = faces.colors * shown + faces.colors.new_tensor(background)[:, None, None] * (1 - shown)
-    return images.permute(0, 2, 3, 1)
+    return (faces.colors * shown + 255 * (1 - shown)).permute(0, 2, 3, 1)

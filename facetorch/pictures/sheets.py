@@ -3,69 +3,109 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from threading import Lock
+from typing import IO, Any
 
 from PIL import Image
 from PIL.ImageDraw import ImageDraw
 
-from facetorch.face import Faces
-from facetorch.pictures.drawing import FAINT, INK, cross, font, write_line
+from facetorch.datasets import Record
+from facetorch.face import Faces, Status
+from facetorch.normalize.views import SURE_MM
+from facetorch.pictures.drawing import AMBER, FAINT, INK, RED, cross, font, write_line
 from facetorch.pictures.shading import shape_images, texture_images
 
 SIDE = 120  # of a face, in pixels
 TILE = (2 * SIDE, SIDE)
-TILE_BYTES = 3 * math.prod(TILE)
 GAP, LINE = 8, 15
 CELL = (TILE[0] + GAP, TILE[1] + 2 * LINE + GAP + 2)
 COLUMNS, ROWS = 8, 6
 PER_SHEET = COLUMNS * ROWS
 BLANK = "#f1f3f5"
+FAILURES = {Status.NO_FACE: "no face found", Status.AMBIGUOUS: "units or axes unclear", Status.UNREAD: "cannot be read"}
 
 
-@dataclass(frozen=True)
-class Entry:
-    """One scan on a sheet."""
+@dataclass
+class InspectedScan:
+    """How one scan's normalisation went."""
 
-    number: int  # 1 is the worst
-    path: str
+    index: int  # in the data
+    record: Record
     name: str  # the end of the path that tells it from the others
-    verdict: str
-    colour: str = INK
-    failure: str = ""  # written where the face would be
+    row: dict[str, Any]  # of scans.csv
+    status: Status
+    residual_mm: float
+    view: int
+
+    @property
+    def failed(self) -> bool:
+        return self.status != Status.OK
+
+    @property
+    def doubtful(self) -> bool:
+        return not self.failed and not self.residual_mm <= SURE_MM
+
+    @property
+    def verdict(self) -> str:
+        verdict = "failed" if self.failed else f"misfit {self.residual_mm:.2f} mm"
+        return verdict if self.record.nose is None else f"{verdict}, nose given"
+
+    def order(self) -> tuple[bool, float, int]:
+        """Failed scans, then the others, each from the worst fit. Unread scans have none, and come between."""
+        return not self.failed, 0 if math.isnan(self.residual_mm) else -self.residual_mm, self.index
 
 
-def tiles(faces: Faces) -> Iterator[bytes]:
-    """Each face's `TILE`, as RGB."""
-    height, width = faces.depth.shape[1:]
-    nose = (width // 2 + 0.5) * SIDE / width, (height // 2 + 0.5) * SIDE / height
-    images = shape_images(faces).numpy(), texture_images(faces).contiguous().numpy()
-    for shape, texture, ok, textured in zip(*images, faces.ok.tolist(), faces.textured.tolist(), strict=True):
-        tile = Image.new("RGB", TILE, "white" if ok else BLANK)
-        draw = ImageDraw(tile)
-        for side, image in enumerate([shape, texture][: ok + textured]):
-            tile.paste(Image.fromarray(image).resize((SIDE, SIDE), Image.Resampling.BILINEAR), (side * SIDE, 0))
-            cross(draw, side * SIDE + int(nose[0]), int(nose[1]), 7)
-        yield tile.tobytes()
+class TileFile:
+    """Each scan's tile, by its index. Their order is known only at the end, so they wait in a file, not in memory."""
+
+    BYTES = 3 * math.prod(TILE)
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file, self.lock = file, Lock()
+
+    def __setitem__(self, index: int, tile: Image.Image) -> None:
+        with self.lock:
+            self.file.seek(index * self.BYTES)
+            self.file.write(tile.tobytes())
+
+    def __getitem__(self, index: int) -> Image.Image:
+        with self.lock:
+            self.file.seek(index * self.BYTES)
+            return Image.frombytes("RGB", TILE, self.file.read(self.BYTES))
 
 
-def raw_tile(views: Sequence[Image.Image]) -> bytes:
-    """A tile for a scan that has no normalised face, from up to two views of the raw scan."""
-    tile = Image.new("RGB", TILE, BLANK)
-    for side, view in enumerate(views[:2]):
-        tile.paste(view.resize((SIDE, SIDE), Image.Resampling.BILINEAR), (side * SIDE, 0))
-    return tile.tobytes()
+def tile(images: Sequence[Image.Image]) -> Image.Image:
+    """Up to two images, side by side."""
+    result = Image.new("RGB", TILE, "white" if images else BLANK)
+    for side, image in enumerate(images):
+        result.paste(image.resize((SIDE, SIDE), Image.Resampling.BILINEAR), (side * SIDE, 0))
+    return result
 
 
-def sheet(entries: Sequence[Entry], faces: Sequence[bytes]) -> Image.Image:
-    """Up to `PER_SHEET` scans with their tiles, row by row."""
-    columns, rows = min(len(entries), COLUMNS), math.ceil(len(entries) / COLUMNS)
+def face_tiles(faces: Faces) -> Iterator[Image.Image]:
+    """Each face's tile: its shape and its texture, as far as it has them."""
+    shapes, textures = shape_images(faces).numpy(), texture_images(faces).contiguous().numpy()
+    for shape, texture, ok, textured in zip(shapes, textures, faces.ok.tolist(), faces.textured.tolist(), strict=True):
+        images = [Image.fromarray(image) for image, shown in ((shape, ok), (texture, textured)) if shown]
+        result = tile(images)
+        for side in range(len(images)):
+            cross(ImageDraw(result), side * SIDE + SIDE // 2, SIDE // 2, 7)
+        yield result
+
+
+def sheet(scans: Sequence[InspectedScan], tiles: TileFile) -> Image.Image:
+    """Up to `PER_SHEET` scans, row by row."""
+    columns, rows = min(len(scans), COLUMNS), math.ceil(len(scans) / COLUMNS)
     image = Image.new("RGB", (columns * CELL[0], rows * CELL[1]), "white")
     draw = ImageDraw(image)
-    for place, (entry, face) in enumerate(zip(entries, faces, strict=True)):
+    for place, scan in enumerate(scans):
         left, top = place % COLUMNS * CELL[0] + GAP // 2, place // COLUMNS * CELL[1] + GAP // 2
-        image.paste(Image.frombytes("RGB", TILE, face), (left, top))
-        if entry.failure:
-            draw.rectangle((left, top, left + TILE[0] - 1, top + SIDE - 1), outline=entry.colour, width=2)
-            draw.text((left + 6, top + 4), entry.failure, entry.colour, font(), stroke_width=2, stroke_fill="white")
-        write_line(draw, left, top + SIDE + 1, f"#{entry.number}  {entry.verdict}", TILE[0], entry.colour)
-        write_line(draw, left, top + SIDE + 1 + LINE, entry.name, TILE[0], FAINT)
+        image.paste(tiles[scan.index], (left, top))
+        colour = AMBER if scan.doubtful else INK
+        if scan.failed:
+            colour = RED
+            draw.rectangle((left, top, left + TILE[0] - 1, top + SIDE - 1), outline=RED, width=2)
+            draw.text((left + 6, top + 4), FAILURES[scan.status], RED, font(), stroke_width=2, stroke_fill="white")
+        write_line(draw, left, top + SIDE + 1, f"#{scan.row['number']}  {scan.verdict}", TILE[0], colour)
+        write_line(draw, left, top + SIDE + 1 + LINE, scan.name, TILE[0], FAINT)
     return image

@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
 
+from facetorch.errors import FacetorchError
 from facetorch.metrics.rates import ROW_NORMALIZED, Result
 from facetorch.report.formats import printable
 
@@ -38,6 +39,11 @@ STYLE: dict[Any, Any] = {
     "grid.color": "0.9",
     "lines.linewidth": 1.3,
     "legend.frameon": False,
+}
+SAVE_OPTIONS: dict[str, Any] = {
+    "png": {"pil_kwargs": {"compress_level": 1}},
+    "pdf": {"metadata": {"CreationDate": None}},
+    "svg": {},
 }
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000")  # Okabe and Ito's
 WIDTH_INCHES, DPI = 4.4, 200
@@ -66,17 +72,15 @@ def styled() -> Iterator[None]:
 
 def encode(figure: Figure, suffix: str) -> bytes:
     """The content of a figure's file."""
-    options: dict[str, Any] = {
-        "png": {"pil_kwargs": {"compress_level": 1}},
-        "pdf": {"metadata": {"CreationDate": None}},
-    }
+    if suffix not in SAVE_OPTIONS:
+        raise FacetorchError(f"a picture's name must end in .{', .'.join(SAVE_OPTIONS)}, not .{suffix}")
     content = io.BytesIO()
     with styled():
-        figure.savefig(content, format=suffix, dpi="figure", **options.get(suffix, {}))
+        figure.savefig(content, format=suffix, dpi="figure", **SAVE_OPTIONS[suffix])
     return content.getvalue()
 
 
-def channel_label(channel: str) -> str:
+def _label(channel: str) -> str:
     return printable(channel) + (" (row-normalised)" if channel in ROW_NORMALIZED else "")
 
 
@@ -90,7 +94,7 @@ def _axes(figure: Figure, channels: Channels, curve: str) -> tuple[Axes, list[tu
     axes.grid(True)
     lines, legend = [], []
     for (channel, groups), colour in zip(channels.items(), cycle(COLOURS)):
-        legend += axes.plot([], [], color=colour, label=channel_label(channel))
+        legend += axes.plot([], [], color=colour, label=_label(channel))
         for group, dash in dashes.items():
             if curve in groups[group].curves:
                 lines.append((groups[group], {"color": colour, "linestyle": dash}))
@@ -176,7 +180,7 @@ def _distributions(figure: Figure, channels: Channels) -> None:
     figure.set_figheight(height)
     figure.subplots_adjust(left=0.05, right=0.96, bottom=0.48 / height, top=1 - 0.5 / height, hspace=0.55, wspace=0.15)
     for number, channel in enumerate(shown, 1):
-        axes = figure.add_subplot(rows, min(len(shown), 2), number, title=channel_label(channel), yticks=[])
+        axes = figure.add_subplot(rows, min(len(shown), 2), number, title=_label(channel), yticks=[])
         edges, *histograms = channels[channel]["all"].curves["distributions"]
         for shares, kind, colour in zip(histograms, ("genuine", "impostor"), (COLOURS[0], COLOURS[4]), strict=True):
             axes.fill_between(edges, np.append(shares, 0), step="post", color=colour, alpha=0.55, lw=0, label=kind)

@@ -1,6 +1,6 @@
 """Everything in a run's folder that is there to be read or put in a paper."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from facetorch.storage.files import replacing
 from facetorch.storage.spreadsheet import write_csv
 
 
-def write_report(out: Path, scores: Scores, results: Results, scans: list[dict[str, Any]], metrics: Metrics) -> None:
+def write_report(out: Path, scores: Scores, results: Results, scans: Sequence[dict], metrics: Metrics) -> None:
     """report.html, the table in three formats, and figures/."""
     figures, table = render_figures(results.scores, bool(metrics.get("synthetic"))), headline_table(metrics)
     (out / "figures").mkdir(exist_ok=True)

@@ -95,7 +95,8 @@ def test_a_damaged_run_is_refused_by_name(saved, tmp_path, name, damage, message
     [
         ({"channels": {"mask": torch.ones(2, 2)}}, "cannot be named 'mask'"),
         ({"channels": {"shape": torch.ones(2, 3)}}, "does not fit"),
-        ({"probe_subjects": []}, "nothing to evaluate"),
+        ({"channels": {}}, "nothing to evaluate"),
+        ({"probe_subjects": []}, "does not fit"),
         ({"mask": torch.ones(2, 2)}, "boolean"),
     ],
 )

@@ -15,7 +15,7 @@ from facetorch.features.patches import Patches, patches_at, to_square
 from facetorch.methods.lattice import LATTICE
 from facetorch.methods.mian import PatchChannel
 from facetorch.normalize import Normalize
-from facetorch.pictures.sheets import TILE_BYTES, tiles
+from facetorch.pictures.sheets import TILE, face_tiles
 from facetorch.pipeline import MIAN
 from tests import study
 from tests.pretend_gpu import pretend_gpu
@@ -51,7 +51,7 @@ def test_no_tensor_is_made_on_the_default_device(tmp_path):
     with torch.device("meta"):
         [[own, other]] = facetorch.explain_errors(run, records, count=1)
         own.save(tmp_path / "error.png", other)
-        assert len(next(tiles(own.faces))) == TILE_BYTES
+        assert next(face_tiles(own.faces)).size == TILE
     assert not own.notes
 
 

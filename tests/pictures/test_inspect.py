@@ -147,7 +147,7 @@ def test_raw_views_give_the_nose_in_the_files_own_units_and_axes(axes, unit_mm):
 
     for view in views:  # reading between the ticks gives the same point
         for along, axis in enumerate(np.abs(view.axes[:2]).argmax(1)):
-            ticks = sorted((pixel[along], float(text)) for pixel, text in raw_views._ticks(view, axis))
+            ticks = sorted((pixel[along], float(text)) for pixel, text in view.ticks(axis))
             assert len(ticks) >= 4
             read = np.polyval(np.polyfit(*zip(*ticks, strict=True), 1), view.pixel(nose)[along])
             assert abs(read - nose[axis]) * unit_mm < 0.01
