@@ -93,8 +93,7 @@ def pretend_gpu(memory_bytes=2 << 30):
     answers |= {"device_count": 1, "get_device_name": "pretend GPU", "mem_get_info": (memory_bytes, memory_bytes)}
     with (
         patch.multiple(torch.cuda, **{name: lambda *_, answer=answer: answer for name, answer in answers.items()}),
-        patch("facetorch.matching.backends.find_spec", return_value=None),
-        patch("facetorch.features.heights.triton_works", return_value=False),
+        patch("facetorch.kernels.find_spec", return_value=None),
         _Rules(),
     ):
         yield CUDA

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from facetorch.devices import full_precision
 from facetorch.features.keypoints import ORIENTATION_BINS, Spots
+from facetorch.kernels import twins
 
 ORIENTATION_SAMPLES = 15  # along a side of the window, with a rim of one for the differences
 ORIENTATION_SPACING = 0.65  # in sigmas of the keypoint
@@ -39,7 +40,8 @@ def orientation_weights(device: torch.device) -> Tensor:
     return torch.exp(-(u**2 + u[:, None] ** 2) / (2 * ORIENTATION_SIGMA**2)).to(device)
 
 
-def orientations_torch(space: Tensor, spots: Spots) -> Tensor:
+@twins(numba="facetorch.features.gradients_cpu")
+def orientations(space: Tensor, spots: Spots) -> Tensor:
     """[B, K, 36]: each gradient's weighted length, shared between the two nearest directions."""
     window = windows(space, spots, ORIENTATION_SAMPLES, ORIENTATION_SPACING)
     dx, dy = window[..., 1:-1, 2:] - window[..., 1:-1, :-2], window[..., 2:, 1:-1] - window[..., :-2, 1:-1]
@@ -54,8 +56,9 @@ def orientations_torch(space: Tensor, spots: Spots) -> Tensor:
     return histograms.float() * spots.mask[..., None]
 
 
+@twins(numba="facetorch.features.gradients_cpu")
 @full_precision()
-def descriptors_torch(space: Tensor, spots: Spots, window_sigmas: float) -> Tensor:
+def descriptors(space: Tensor, spots: Spots, window_sigmas: float) -> Tensor:
     """[B, K, 128] of unit length, as 8 directions x 4 rows x 4 columns; zero for empty slots and flat windows."""
     if not spots.mask.numel():
         return space.new_zeros(*spots.mask.shape, 128)

@@ -1,4 +1,4 @@
-"""The CPU twins of `gradients.orientations_torch` and `gradients.descriptors_torch`, which skip empty slots."""
+"""The CPU twins of `gradients.orientations` and `gradients.descriptors`, which skip empty slots."""
 
 import math
 from collections.abc import Callable
@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from facetorch.features import gradients
-from facetorch.features.cpu import Array, F, U, kernel
 from facetorch.features.keypoints import ORIENTATION_BINS, Spots
+from facetorch.jit import Array, F, U, fast_jit
 
 
 def orientations(space: Tensor, spots: Spots) -> Tensor:
@@ -43,7 +43,7 @@ def _cells() -> Array:
     return (np.maximum(samples // 5 + 0.5 - np.abs(u - centres), 0) * np.exp(-((u / samples) ** 2))).astype(F)
 
 
-@kernel
+@fast_jit
 def _orientations(space: Array, levels: Array, frames: Array, out: Array, weights: Array) -> None:
     side, bins = len(weights) + 2, out.shape[1]
     offsets, place, work = _workspace(side)
@@ -70,7 +70,7 @@ def _orientations(space: Array, levels: Array, frames: Array, out: Array, weight
             out[k, i % bins] += histogram[i]
 
 
-@kernel
+@fast_jit
 def _descriptors(space: Array, levels: Array, frames: Array, out: Array, cells: Array, clip: F) -> None:
     side = cells.shape[1]
     size = side * side
@@ -120,7 +120,7 @@ def _descriptors(space: Array, levels: Array, frames: Array, out: Array, cells: 
         _to_unit(out[k], F(1))
 
 
-@kernel
+@fast_jit
 def _workspace(side: int) -> tuple[Array, Array, Array]:
     offsets = np.empty((2, side * side), F)
     for i in range(side * side):
@@ -128,7 +128,7 @@ def _workspace(side: int) -> tuple[Array, Array, Array]:
     return offsets, np.empty(side * side, U), np.empty((5, side * side), F)
 
 
-@kernel
+@fast_jit
 def _window(space: Array, level: Array, frame: Array, offsets: Array, place: Array, work: Array) -> Array:
     """`gradients.windows` for one keypoint, flattened."""
     start, height, width = level[0], level[1], level[2]
@@ -149,7 +149,7 @@ def _window(space: Array, level: Array, frame: Array, offsets: Array, place: Arr
     return window
 
 
-@kernel
+@fast_jit
 def _differences(window: Array, side: int, dx: Array, dy: Array) -> None:
     """Central differences, with the rim repeated."""
     size = side * side
@@ -164,7 +164,7 @@ def _differences(window: Array, side: int, dx: Array, dy: Array) -> None:
         dy[i], dy[bottom] = window[side + i] - window[i], window[bottom] - window[bottom - side]
 
 
-@kernel
+@fast_jit
 def _polar(count: int, dx: Array, dy: Array, turn: F, length: Array, direction: Array) -> None:
     """Directions run from 0 to `turn`. The arctangent is Abramowitz and Stegun's 4.4.49, which vectorises."""
     for i in range(count):
@@ -181,7 +181,7 @@ def _polar(count: int, dx: Array, dy: Array, turn: F, length: Array, direction: 
         length[i], direction[i] = np.sqrt(x * x + y * y), angle * (turn / F(math.tau))
 
 
-@kernel
+@fast_jit
 def _to_unit(values: Array, clip: F) -> None:
     total = F(0)
     for value in values:

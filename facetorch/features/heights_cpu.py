@@ -1,13 +1,13 @@
-"""The CPU twin of `heights.heights_torch`. A patch stays in the cache, and a node that has settled drops out."""
+"""The CPU twin of `heights.heights`. A patch stays in the cache, and a node that has settled drops out."""
 
 import numpy as np
 from torch import Tensor
 
-from facetorch.features.cpu import Array, F, U, kernel
 from facetorch.features.heights import LEAST_SLOPE, SETTLED_MM
+from facetorch.jit import Array, F, U, fast_jit
 
 
-def heights_cpu(depth: Tensor, axes: Tensor, nodes: Tensor, lookups: int) -> Tensor:
+def heights(depth: Tensor, axes: Tensor, nodes: Tensor, lookups: int) -> Tensor:
     out = depth.new_empty(*axes.shape[:2], nodes.shape[1])
     images, planes, grid, results = (value.contiguous().numpy() for value in (depth, axes, nodes, out))
     rules = lookups, F(LEAST_SLOPE), F(SETTLED_MM)
@@ -16,7 +16,7 @@ def heights_cpu(depth: Tensor, axes: Tensor, nodes: Tensor, lookups: int) -> Ten
     return out
 
 
-@kernel
+@fast_jit
 def _face(image: Array, axes: Array, nodes: Array, lookups: int, least_slope: F, settled: F, out: Array) -> None:
     rows, columns = image.shape
     size = nodes.shape[1]
@@ -53,7 +53,7 @@ def _face(image: Array, axes: Array, nodes: Array, lookups: int, least_slope: F,
                 count = _retire(count, state, height, step, settled, node, kept, gap, result)
 
 
-@kernel
+@fast_jit
 def _locate(
     count: int,
     plane: Array,
@@ -76,7 +76,7 @@ def _locate(
         across[i], down[i] = column - left, row - top
 
 
-@kernel
+@fast_jit
 def _gaps(
     count: int,
     plane: Array,
@@ -96,7 +96,7 @@ def _gaps(
         gap[i] = top + down[i] * (bottom - top) - (oz + u[i] * xz + v[i] * yz + height[i] * nz)
 
 
-@kernel
+@fast_jit
 def _slopes(count: int, gap: Array, step: Array, before: Array, slope: Array, least_slope: F, settled: F) -> None:
     for i in range(count):
         secant, old = max((before[i] - gap[i]) / step[i], least_slope), slope[i]
@@ -104,7 +104,7 @@ def _slopes(count: int, gap: Array, step: Array, before: Array, slope: Array, le
         before[i] = gap[i]
 
 
-@kernel
+@fast_jit
 def _advance(
     count: int, gap: Array, slope: Array, limit: Array, height: Array, step: Array, low: Array, high: Array
 ) -> None:
@@ -117,7 +117,7 @@ def _advance(
         low[i], high[i], step[i], height[i] = floor, ceiling, guess - now, guess
 
 
-@kernel
+@fast_jit
 def _retire(
     count: int,
     state: Array,

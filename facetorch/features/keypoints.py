@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 
 from facetorch.face import Batch
 from facetorch.features.scale_space import BORDER, LAYERS, SIGMA, Octave
+from facetorch.kernels import twins
 
 MOVES = 3  # fits of the quadratic, each of which may move a keypoint to the next sample
 ORIENTATION_BINS = 36
@@ -46,7 +47,8 @@ def rank_keys(strength: Tensor, place: Tensor) -> Tensor:
     return strength.view(torch.int32).long() << 32 | place
 
 
-def extrema_torch(space: Tensor, layout: tuple[Octave, ...], mask: Tensor, least: float, count: int) -> Tensor:
+@twins(numba="facetorch.features.scale_space_cpu")
+def extrema(space: Tensor, layout: tuple[Octave, ...], mask: Tensor, least: float, count: int) -> Tensor:
     """The `count` strongest extrema of the difference of Gaussians that exceed `least` and lie in `mask`.
 
     Returns their `rank_keys`, [B, count], strongest first; 0 is an empty slot. The place is that of the lower level.

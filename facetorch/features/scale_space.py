@@ -7,6 +7,8 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from facetorch.kernels import twins
+
 LAYERS = 3  # scales searched in an octave, which takes LAYERS + 3 blurred levels
 SIGMA = 1.6  # the blur of an octave's first level, in that octave's pixels
 CAMERA_SIGMA = 0.5  # the blur that an image is taken to have already
@@ -56,7 +58,8 @@ def blur_matrices(size: int, count: int, step: float, sigmas: tuple[float, ...],
     return torch.stack(lines).to(device)
 
 
-def blur_torch(images: Tensor, layout: tuple[Octave, ...]) -> Tensor:
+@twins(numba="facetorch.features.scale_space_cpu")
+def gaussian_levels(images: Tensor, layout: tuple[Octave, ...]) -> Tensor:
     """[B, H, W] -> [B, N] float32.
 
     Thresholds follow, so every batch and device should get the same bits. Products in float64, rounded once,

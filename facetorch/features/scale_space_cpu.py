@@ -1,4 +1,4 @@
-"""The CPU twins of `scale_space.blur_torch` and `keypoints.extrema_torch`."""
+"""The CPU twins of `scale_space.gaussian_levels` and `keypoints.extrema`."""
 
 from functools import cache
 
@@ -7,11 +7,11 @@ import torch
 from numba import njit
 from torch import Tensor
 
-from facetorch.features.cpu import Array, F, U, kernel
 from facetorch.features.scale_space import BORDER, Octave, blur_matrices
+from facetorch.jit import Array, F, U, fast_jit
 
 
-def blur(images: Tensor, layout: tuple[Octave, ...]) -> Tensor:
+def gaussian_levels(images: Tensor, layout: tuple[Octave, ...]) -> Tensor:
     count, height, width = images.shape
     space = images.new_empty(count, layout[-1].stop)
     pixels, out = images.contiguous().numpy(), space.numpy()
@@ -43,7 +43,7 @@ def _bands(size: int, count: int, step: float, sigmas: tuple[float, ...]) -> tup
     return np.stack([first, size + 3 - used[..., ::-1].argmax(2)], 2), np.ascontiguousarray(groups.swapaxes(2, 3))
 
 
-@kernel
+@fast_jit
 def _octave(image: Array, across_spans: Array, across: Array, down_spans: Array, down: Array, out: Array) -> None:
     """Both passes add up whole rows, which vectorises; the image is transposed before each."""
     levels, height, width = out.shape
@@ -65,7 +65,7 @@ def _octave(image: Array, across_spans: Array, across: Array, down_spans: Array,
                     out[level, U(4 * group + j), x] = lines[j, x]
 
 
-@kernel
+@fast_jit
 def _rows(count: int, length: int) -> Array:
     """Zeros, [count, at least length], with every row on a cache line's boundary."""
     stride = (length + 7) // 8 * 8
@@ -74,7 +74,7 @@ def _rows(count: int, length: int) -> Array:
     return memory[start : start + count * stride].reshape(count, stride)
 
 
-@kernel
+@fast_jit
 def _product(weights: Array, span: Array, rows: Array, out: Array) -> None:
     """`out` = `weights`.T @ `rows` over `span`, in blocks of 4 x 4 that stay in registers."""
     out[:] = 0
@@ -107,7 +107,7 @@ def extrema(space: Tensor, layout: tuple[Octave, ...], mask: Tensor, least: floa
     return keys
 
 
-@kernel
+@fast_jit
 def _extrema(levels: Array, mask: Array, start: int, step: float, border: int, least: F) -> Array:
     """A vectorised pass marks the extrema along rows and columns; only those meet all 26 neighbours."""
     count, height, width = levels.shape

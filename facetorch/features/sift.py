@@ -1,8 +1,6 @@
 """Batched SIFT on equalised face textures (Mian et al., section 3.1; Lowe 2004)."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import torch
 from pydantic import Field
@@ -38,28 +36,6 @@ class Keypoints(Points):
     angle: Tensor  # [B, K] radians, from the face's +x towards its +y
 
 
-class Kernels(NamedTuple):
-    """The steps that touch every pixel. Each has a torch form for any device, and a twin for the CPU."""
-
-    blur: Callable[[Tensor, tuple[Octave, ...]], Tensor]
-    extrema: Callable[[Tensor, tuple[Octave, ...], Tensor, float, int], Tensor]
-    orientations: Callable[[Tensor, Spots], Tensor]
-    descriptors: Callable[[Tensor, Spots, float], Tensor]
-
-
-TORCH = Kernels(
-    scale_space.blur_torch, keypoints.extrema_torch, gradients.orientations_torch, gradients.descriptors_torch
-)
-
-
-def kernels(device: torch.device) -> Kernels:
-    if device.type != "cpu":
-        return TORCH
-    from facetorch.features import gradients_cpu, scale_space_cpu
-
-    return Kernels(scale_space_cpu.blur, scale_space_cpu.extrema, gradients_cpu.orientations, gradients_cpu.descriptors)
-
-
 def find_keypoints(faces: Faces, settings: Sift) -> Keypoints:
     """Where the features of `sift_features` lie."""
 
@@ -77,7 +53,7 @@ def sift_features(faces: Faces, settings: Sift) -> Features:
 
     def describe(rows: slice) -> Features:
         space, spots = _detect(faces[rows], settings)
-        return Features(kernels(faces.device).descriptors(space, spots, settings.window_sigmas), spots.mask)
+        return Features(gradients.descriptors(space, spots, settings.window_sigmas), spots.mask)
 
     return by_parts(describe, faces, _bytes_each(faces, _layout(faces, settings), settings.count))
 
@@ -95,7 +71,6 @@ def descriptors_at(
     height, width = faces.depth.shape[1:]
     layout = (Octave(0, height, width, 1.0, (sigma_px,)),)
     xy_mm = xy_mm.to(faces.depth).expand(len(faces), -1, -1)
-    run = kernels(faces.device)
 
     def describe(rows: slice) -> Features:
         part = faces[rows]
@@ -103,9 +78,9 @@ def descriptors_at(
         zero = torch.zeros_like(column)
         start = zero.long()
         spots = Spots(start, start + height, start + width, zero + 1, column, row, zero + sigma_px, zero, zero == 0)
-        space = run.blur(equalized(part) if images is None else images[rows].float(), layout)
+        space = scale_space.gaussian_levels(equalized(part) if images is None else images[rows].float(), layout)
         mask = on_face(part, xy_mm[rows]) & (part.textured[:, None] | (images is not None))
-        return Features(run.descriptors(space, spots, window_sigmas), mask)
+        return Features(gradients.descriptors(space, spots, window_sigmas), mask)
 
     return by_parts(describe, faces, _bytes_each(faces, layout, xy_mm.shape[1]))
 
@@ -115,15 +90,15 @@ def _layout(faces: Faces, settings: Sift) -> tuple[Octave, ...]:
 
 
 def _detect(faces: Faces, settings: Sift) -> tuple[Tensor, Spots]:
-    run, layout = kernels(faces.device), _layout(faces, settings)
-    space = run.blur(equalized(faces), layout)
+    layout = _layout(faces, settings)
+    space = scale_space.gaussian_levels(equalized(faces), layout)
     mask = faces.mask & faces.textured[:, None, None]
     slots = CANDIDATES * max(settings.count, Sift.model_fields["count"].default)
-    keys = run.extrema(space, layout, mask, 0.5 * settings.contrast / LAYERS, slots)
+    keys = keypoints.extrema(space, layout, mask, 0.5 * settings.contrast / LAYERS, slots)
     spots = keypoints.refine(space, layout, keys, settings.contrast, settings.edge_ratio)
     spots = replace(spots, mask=spots.mask & on_face(faces, to_mm(faces, spots.pixels.nan_to_num(-1, -1, -1))))
     spots = keypoints.first(spots, settings.count)
-    return space, keypoints.orient(spots, run.orientations(space, spots))
+    return space, keypoints.orient(spots, gradients.orientations(space, spots))
 
 
 def _bytes_each(faces: Faces, layout: tuple[Octave, ...], count: int) -> int:

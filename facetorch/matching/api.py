@@ -1,20 +1,34 @@
 """The score's definition, over whichever back end sums the picks."""
 
 import math
-from types import ModuleType
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+from facetorch.checks import checked
 from facetorch.errors import FacetorchError
 from facetorch.face import Features
-from facetorch.matching import backends, rounds
-from facetorch.matching.inputs import checked
+from facetorch.kernels import Backend, Kernel
+from facetorch.matching import rounds
+from facetorch.matching.inputs import as_features
 
 PENALTY = 200.0  # above the impostor distances of Mian's patches; features on another scale pass their own
 BLOCK = 1024  # faces of each side that a back end gets at once
+# Faces that stay in the last-level cache while the other side passes. A GPU runs about 2,000 pairs at once, and a
+# square of them touches the fewest faces.
+CPU_STRIP, GPU_STRIP = 10, 48
+MATCHER = Kernel(rounds.pair_sums, numba="facetorch.matching.cpu", triton="facetorch.matching.gpu")
 
 
+@checked
+def backend_name(device: torch.device | str) -> str:
+    """The matcher that `match` uses on `device`: `numba` on a CPU, `triton` on CUDA once it has passed its check
+    against the torch form there, and otherwise `torch`."""
+    return MATCHER.backend(torch.device(device))
+
+
+@checked
 @torch.no_grad()
 def match(
     probes: Tensor,
@@ -24,7 +38,7 @@ def match(
     gallery_mask: Tensor | None = None,
     *,
     penalty: float = PENALTY,
-    backend: str = "auto",
+    backend: Backend = "auto",
 ) -> Tensor:
     """Mean of the `best` smallest one-to-one Euclidean distances between each two faces (Mian et al., section 3.4).
 
@@ -36,10 +50,10 @@ def match(
     NaN. When `gallery is probes` and the masks are equal, only half of the pairs are computed. `backend` is `auto`,
     `numba`, `triton` or `torch`.
     """
-    a, b = checked(probes, gallery, probe_mask, gallery_mask, best)
+    a, b = as_features(probes, gallery, probe_mask, gallery_mask, best)
     if not 0 <= penalty < math.inf:
         raise FacetorchError(f"penalty={penalty}: use a finite distance, 0 or more")
-    module = backends.load(backend, a.device)
+    pair_sums = MATCHER.function(a.device, backend)
     scores = torch.empty(len(a), len(b), dtype=torch.float32, device=a.device)
     with torch.autocast(a.device.type, enabled=False):
         for top in range(0, len(a), BLOCK):
@@ -48,20 +62,20 @@ def match(
             for start in range(top if b is a else 0, len(b), BLOCK):
                 columns = slice(start, start + BLOCK)
                 right = left if b is a and start == top else b[columns]
-                scores[rows, columns] = block = _block(module, left, right, int(best), penalty)
+                scores[rows, columns] = block = _block(pair_sums, left, right, int(best), penalty)
                 if b is a:
                     scores[columns, rows] = block.T
     return scores
 
 
-def _block(module: ModuleType, a: Features, b: Features, best: int, penalty: float) -> Tensor:
+def _block(pair_sums: Callable[..., Tensor], a: Features, b: Features, best: int, penalty: float) -> Tensor:
     if len(a) < len(b):  # scores are symmetric, and a back end does its per-face work on the second side
-        return _block(module, b, a, best, penalty).T
+        return _block(pair_sums, b, a, best, penalty).T
     found = torch.minimum(a.mask.sum(1)[:, None], b.mask.sum(1)).clamp(max=best)  # picks, [P, G]
-    pairs = _in_strips((found > 0).triu() if b is a else found > 0, module.STRIP)
+    pairs = _in_strips((found > 0).triu() if b is a else found > 0, GPU_STRIP if a.values.is_cuda else CPU_STRIP)
     sums = torch.full_like(found, torch.nan, dtype=torch.float32)
     if pairs.numel():
-        sums[pairs[0], pairs[1]] = values = module.pair_sums(a, b, pairs, int(found.max()))
+        sums[pairs[0], pairs[1]] = values = pair_sums(a, b, pairs, int(found.max()))
         if b is a:
             sums[pairs[1], pairs[0]] = values
     return (sums + (best - found).float() * penalty) / best
@@ -74,6 +88,7 @@ def _in_strips(wanted: Tensor, height: int) -> Tensor:
     return torch.stack([strip * height + row, column])
 
 
+@checked
 @torch.no_grad()
 def matched_pairs(a: Tensor, b: Tensor, best: int = 100) -> tuple[Tensor, Tensor, Tensor]:
     """The picks behind one score, closest first: rows of `a` [K, D], rows of `b` [L, D], and their distances.
@@ -82,7 +97,7 @@ def matched_pairs(a: Tensor, b: Tensor, best: int = 100) -> tuple[Tensor, Tensor
     """
     if a.ndim != 2 or b.ndim != 2:
         raise FacetorchError(f"matched_pairs takes two faces [K, D], not {list(a.shape)} and {list(b.shape)}")
-    left, right = checked(a[None], b[None], None, None, best)
+    left, right = as_features(a[None], b[None], None, None, best)
     count = min(best, len(a), len(b))
     if count == 0:
         nothing = torch.zeros(0, dtype=torch.int64, device=a.device)

@@ -12,7 +12,6 @@ from facetorch.matching.bounds import SLACK, Costs, Shortener, bounded_sums
 from facetorch.matching.cpu_kernel import Side, match_pairs, new_scratch
 
 COSTS = Costs(widths=(16, 24, 32, 48, 64), search=6e5, project=2.5, refine=14, visit=12000)
-STRIP = 10  # faces that stay in the last-level cache while the other side passes
 
 
 def pair_sums(a: Features, b: Features, pairs: Tensor, best: int) -> Tensor:

@@ -6,6 +6,7 @@ picked when it comes up again. A program is one warp, so that many pairs share a
 waits for memory.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -15,10 +16,10 @@ from torch import Tensor
 
 from facetorch.devices import batch_size, in_batches
 from facetorch.face import Features
+from facetorch.matching import rounds
 from facetorch.matching.bounds import RADIUS, SLACK, Costs, Shortener, bounded_sums
 
 COSTS = Costs(widths=(32, 64), search=1e8, project=2, refine=60, visit=10000)  # by arithmetic, for an H100
-STRIP = 48  # about 2,000 pairs run at once, and a square of them touches the fewest faces
 MOST_PAIRS = 1 << 15  # in one launch
 
 # A key is a squared distance's bits, with the lowest one set if it is the true distance. Keys sort as the distances do.
@@ -46,6 +47,19 @@ def pair_sums(a: Features, b: Features, pairs: Tensor, best: int, costs: Costs =
         return torch.cat(list(in_batches(launch, pairs.shape[1], size)))
 
     return bounded_sums(kernel, costs, a, b, pairs, best)
+
+
+def self_check(device: torch.device) -> None:
+    """Raise unless the kernel equals the torch form on `device`, with whole vectors and with short ones."""
+    generator = torch.Generator().manual_seed(0)
+    values = torch.randint(2, (3, 70, 90), generator=generator, device="cpu")
+    values[..., :6] = torch.randint(12, (3, 70, 6), generator=generator, device="cpu")  # ties, and a few strong axes
+    mask = torch.rand(3, 70, generator=generator, device="cpu") < 0.8
+    faces = Features((values + 1000.0).float().where(mask[..., None], torch.nan), mask).to(device)
+    a, b, pairs = faces[:2], faces[1:], torch.tensor([[0, 0, 1], [0, 1, 0]], device=device)
+    for widths in (), (32,):
+        sums = pair_sums(a, b, pairs, 20, replace(COSTS, widths=widths, search=0, project=0, refine=0, visit=1))
+        torch.testing.assert_close(sums, rounds.pair_sums(a, b, pairs, 20), rtol=1e-5, atol=0)
 
 
 def _side(faces: Features, shortener: Shortener) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,7 +1,5 @@
 """What the matcher accepts."""
 
-from numbers import Integral
-
 import torch
 from torch import Tensor
 
@@ -12,11 +10,11 @@ LARGEST = 1e15  # sums of squares stay finite in float32
 MOST_FEATURES = 16384  # a face; one pair's distances then take 1 GB
 
 
-def checked(
+def as_features(
     probes: Tensor, gallery: Tensor, probe_mask: Tensor | None, gallery_mask: Tensor | None, best: int
 ) -> tuple[Features, Features]:
     """Both sides as contiguous float32; one object if they are the same."""
-    if not isinstance(best, Integral) or best < 1:
+    if best < 1:
         raise FacetorchError(f"best={best}: use a whole number, 1 or more")
     a = _features("probes", probes, probe_mask)
     b = a if gallery is probes and gallery_mask is probe_mask else _features("gallery", gallery, gallery_mask)
@@ -39,7 +37,7 @@ def checked(
 
 
 def _features(name: str, values: Tensor, mask: Tensor | None) -> Features:
-    if not isinstance(values, Tensor) or values.is_complex():
+    if values.is_complex():
         raise FacetorchError(f"{name} must be a torch tensor of real numbers")
     if values.ndim != 3 or values.shape[2] == 0:
         raise FacetorchError(f"{name} must be [faces, features, length], not {list(values.shape)}")
@@ -47,7 +45,7 @@ def _features(name: str, values: Tensor, mask: Tensor | None) -> Features:
         raise FacetorchError(f"{name} has {values.shape[1]} features a face; the limit is {MOST_FEATURES}")
     if mask is None:
         mask = torch.ones(values.shape[:2], dtype=torch.bool, device=values.device)
-    if not isinstance(mask, Tensor) or mask.dtype != torch.bool or mask.shape != values.shape[:2]:
+    if mask.dtype != torch.bool or mask.shape != values.shape[:2]:
         raise FacetorchError(f"the mask of {name} must be a boolean tensor {list(values.shape[:2])}")
     values, mask = values.detach(), mask.to(values.device)
     if values.is_floating_point() and values.numel() and not all(abs(float(x)) < LARGEST for x in values.aminmax()):

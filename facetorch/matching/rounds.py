@@ -6,8 +6,6 @@ from torch import Tensor
 from facetorch.devices import batch_size, full_precision, in_batches
 from facetorch.face import Features
 
-STRIP = 1  # the order of pairs does not matter here
-
 
 def pair_sums(a: Features, b: Features, pairs: Tensor, best: int) -> Tensor:
     """The sum of the picked distances between `a[i]` and `b[j]`, for each column (i, j) of `pairs`."""

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from facetorch.face import Batch
+from facetorch.kernels import twins
 from facetorch.mesh import surface_points
 from facetorch.normalize.sparse import with_triangles
-from facetorch.normalize.twins import with_cpu_kernel
 from facetorch.normalize.units import plausible_units
 from facetorch.scan import Scan
 
@@ -65,16 +65,17 @@ class ScanBatch(Batch):
     @classmethod
     def pad(cls, clouds: Sequence[Cloud], device: torch.device) -> "ScanBatch":
         shape = len(clouds), 3, max(1, *map(len, clouds))
-        points = torch.full(shape, torch.nan, dtype=torch.float32, device=device)
+        points = torch.empty(shape, dtype=torch.float32, device=device)
         colors = torch.zeros(shape, dtype=torch.uint8, device=device)
         for row, cloud in enumerate(clouds):
             points[row, :, : len(cloud)].copy_(cloud.points, non_blocking=True)
+            points[row, :, len(cloud) :] = torch.nan
             if cloud.colors is not None:
                 colors[row, :, : len(cloud)].copy_(cloud.colors, non_blocking=True)
         return cls(points, colors)
 
 
-@with_cpu_kernel
+@twins(numba="facetorch.normalize.cpu")
 def within(points: Tensor, colors: Tensor, centre: Tensor, radius: Tensor) -> tuple[Tensor, Tensor]:
     """The points and colours of a `ScanBatch` within `radius` [B] of `centre` [B, 3], with shorter padding."""
     x, y, z = (points - centre[..., None]).square_().unbind(1)

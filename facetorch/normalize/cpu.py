@@ -1,15 +1,11 @@
-"""CPU twins of the functions marked `with_cpu_kernel`. Each does its twin's arithmetic, in the same order."""
+"""CPU twins of normalisation's steps. Each does its twin's arithmetic, in the same order."""
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
+from facetorch.jit import Array, F, exact_jit
 from facetorch.normalize.raster import FAR_MM, STEPS_PER_MM, Grid
-
-Array = np.ndarray
-F = np.float32
-kernel = njit(cache=True, nogil=True, error_model="numpy")  # no fused multiply-add, which would round differently
 
 
 def _array(tensor: Tensor) -> Array:
@@ -20,7 +16,7 @@ def transform(pose: Tensor, points: Tensor) -> Tensor:
     return torch.from_numpy(_transform(_array(pose.float()), _array(points)))
 
 
-@kernel
+@exact_jit
 def _transform(pose: Array, points: Array) -> Array:
     moved = np.empty_like(points)
     for scan in range(len(points)):
@@ -37,7 +33,7 @@ def within(points: Tensor, colors: Tensor, centre: Tensor, radius: Tensor) -> tu
     return torch.from_numpy(kept), torch.from_numpy(shades)
 
 
-@kernel
+@exact_jit
 def _within(points: Array, colors: Array, centre: Array, radius: Array) -> tuple[Array, Array]:
     count, _, length = points.shape
     chosen, counts = np.empty((count, length), np.uint32), np.zeros(count, np.int64)
@@ -62,7 +58,7 @@ def cells(grid: Grid, points: Tensor) -> Tensor:
     return torch.from_numpy(_cells(_array(points), grid.size, F(1 / grid.pixel_mm)))
 
 
-@kernel
+@exact_jit
 def _cells(points: Array, size: int, per_mm: F) -> Array:
     found, middle, side = np.empty((len(points), points.shape[2]), np.int64), F(size // 2), F(size)
     for scan in range(len(points)):
@@ -78,7 +74,7 @@ def nearest(grid: Grid, cells: Tensor, heights: Tensor) -> Tensor:
     return grid.image(torch.from_numpy(_nearest(_array(cells), _array(heights), grid.size**2 + 1, -FAR_MM)))
 
 
-@kernel
+@exact_jit
 def _nearest(cells: Array, heights: Array, size: int, empty: float) -> Array:
     top = np.full((len(cells), size), empty, F)
     for scan in range(len(cells)):
@@ -88,25 +84,11 @@ def _nearest(cells: Array, heights: Array, size: int, empty: float) -> Array:
     return top
 
 
-def between(grid: Grid, cells: Tensor, heights: Tensor, low: Tensor, high: Tensor) -> Tensor:
-    return torch.from_numpy(_between(*map(_array, (cells, heights, low.flatten(1), high.flatten(1)))))
-
-
-@kernel
-def _between(cells: Array, heights: Array, low: Array, high: Array) -> Array:
-    keep, spare = np.empty(cells.shape, np.bool_), low.shape[1]
-    for scan in range(len(cells)):
-        for i in range(cells.shape[1]):
-            cell, z = np.uint32(min(cells[scan, i], spare - 1)), heights[scan, i]
-            keep[scan, i] = (cells[scan, i] < spare) & (z > low[scan, cell]) & (z < high[scan, cell])
-    return keep
-
-
 def total(grid: Grid, cells: Tensor, values: Tensor) -> Tensor:
     return grid.image(torch.from_numpy(_total(_array(cells), _array(values), grid.size**2 + 1))).float()
 
 
-@kernel
+@exact_jit
 def _total(cells: Array, values: Array, size: int) -> Array:
     sums = np.zeros((len(values), values.shape[1], size), np.int32)
     for scan in range(len(values)):
@@ -124,7 +106,7 @@ def splat(grid: Grid, cells: Tensor, heights: Tensor) -> tuple[Tensor, Tensor]:
     return sums / STEPS_PER_MM, counts
 
 
-@kernel
+@exact_jit
 def _splat(cells: Array, heights: Array, size: int, steps: F) -> Array:
     sums = np.zeros((2, len(cells), size), np.int64)
     for scan in range(len(cells)):
@@ -140,36 +122,11 @@ def _planes(image: Tensor) -> Array:
     return _array(image).reshape(-1, *image.shape[-2:])
 
 
-def blur(image: Tensor, times: int = 1) -> Tensor:
-    planes = _planes(image)
-    for _ in range(times):
-        planes = _blur(planes)
-    return torch.from_numpy(planes).view(image.shape)
-
-
-@kernel
-def _blur(planes: Array) -> Array:
-    count, height, width = planes.shape
-    blurred, across = np.empty_like(planes), np.empty((height, width), F)
-    for plane in range(count):
-        for y in range(height):
-            row, out = planes[plane, y], across[y]
-            for x in range(width - 2):
-                out[x + 1] = (row[x] + row[x + 2] + F(2) * row[x + 1]) * F(0.25)
-            for x in (0, width - 1):
-                out[x] = (row[max(x - 1, 0)] + row[min(x + 1, width - 1)] + F(2) * row[x]) * F(0.25)
-        for y in range(height):
-            above, row, below, out = across[max(y - 1, 0)], across[y], across[min(y + 1, height - 1)], blurred[plane, y]
-            for x in range(width):
-                out[x] = (above[x] + below[x] + F(2) * row[x]) * F(0.25)
-    return blurred
-
-
 def halve(image: Tensor) -> Tensor:
     return torch.from_numpy(_halve(_planes(image))).unflatten(0, image.shape[:-2])
 
 
-@kernel
+@exact_jit
 def _halve(planes: Array) -> Array:
     count, height, width = planes.shape
     half, line = np.empty((count, (height + 1) // 2, (width + 1) // 2), F), np.empty(width + 2, F)
@@ -188,7 +145,7 @@ def enlarge(image: Tensor, shape: tuple[int, ...]) -> Tensor:
     return torch.from_numpy(_enlarge(_planes(image), shape[-2], shape[-1])).unflatten(0, image.shape[:-2])
 
 
-@kernel
+@exact_jit
 def _enlarge(planes: Array, height: int, width: int) -> Array:
     count, rows, columns = planes.shape
     large, wide = np.empty((count, height, width), F), np.empty((rows, 2 * columns), F)

@@ -1,11 +1,12 @@
-"""Image filters on [..., H, W], made of shifts so that their rounding is the same in any batch."""
+"""Image filters on [B, H, W] or [B, C, H, W], made of shifts so that their rounding is the same in any batch."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from facetorch.normalize.twins import with_cpu_kernel
+from facetorch.kernels import twins
 
 
 def _neighbours(image: Tensor, dim: int) -> tuple[Tensor, Tensor]:
@@ -22,11 +23,12 @@ def over_3x3(combine: Callable[[Tensor, Tensor], Tensor], image: Tensor) -> Tens
     return image
 
 
-@with_cpu_kernel
 def blur(image: Tensor, times: int = 1) -> Tensor:
     """The binomial filter: a Gaussian of variance `times` / 2."""
-    for dim in (-1, -2) * times:
-        image = torch.add(*_neighbours(image, dim)).add_(image, alpha=2).mul_(0.25)
+    for _ in range(times):
+        image = pad(image, (1, 1, 1, 1), "replicate")
+        image = (image[..., :-2] + image[..., 2:]).add_(image[..., 1:-1], alpha=2)
+        image = (image[..., :-2, :] + image[..., 2:, :]).add_(image[..., 1:-1, :], alpha=2).mul_(1 / 16)
     return image
 
 
@@ -59,16 +61,15 @@ def close(mask: Tensor, radius: int) -> Tensor:
     return mask
 
 
-@with_cpu_kernel
+@twins(numba="facetorch.normalize.cpu")
 def halve(image: Tensor) -> Tensor:
     """Binomial sums around every other pixel; an odd size keeps its centre."""
-    above, below = _neighbours(image, -2)
-    image = (above[..., ::2, :] + below[..., ::2, :]).mul_(0.5).add_(image[..., ::2, :])
-    left, right = _neighbours(image, -1)
-    return (left[..., ::2] + right[..., ::2]).mul_(0.5).add_(image[..., ::2])
+    image = pad(image, (1, 1, 1, 1), "replicate")
+    image = image[..., 1:-1:2, :].add(image[..., :-2:2, :] + image[..., 2::2, :], alpha=0.5)
+    return image[..., 1:-1:2].add(image[..., :-2:2] + image[..., 2::2], alpha=0.5)
 
 
-@with_cpu_kernel
+@twins(numba="facetorch.normalize.cpu")
 def enlarge(image: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Bilinear doubling to `shape`, with pixel i going to pixel 2i."""
     for dim in (-1, -2):
@@ -84,8 +85,8 @@ def fill(sums: Tensor, weight: Tensor, enough: float = 1) -> Tensor:
     """
     if max(sums.shape[-2:]) <= 3:
         total = over_3x3(torch.add, weight)[..., 1:2, 1:2].clamp(min=1e-6)
-        wider = over_3x3(torch.add, sums)[..., 1:2, 1:2] / total
+        wider = over_3x3(torch.add, sums)[..., 1:2, 1:2].expand_as(sums) / total
     else:
         wider = enlarge(fill(halve(sums), halve(weight), enough), sums.shape)
     lacking = (enough - weight).clamp_(min=0)
-    return (lacking * wider).add_(sums).div_(lacking + weight)
+    return wider.mul_(lacking).add_(sums).div_(lacking.add_(weight))

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample, pad
 
+from facetorch.kernels import twins
 from facetorch.normalize.filters import median, over_3x3
-from facetorch.normalize.twins import with_cpu_kernel
 
 LAYER_PIXEL_MM = 4.0
 SPIKE_MM = 6.0  # how far a point may stand out from the surface around it
@@ -23,7 +23,7 @@ class Grid:
     size: int
     pixel_mm: float
 
-    @with_cpu_kernel
+    @twins(numba="facetorch.normalize.cpu")
     def cells(self, points: Tensor) -> Tensor:
         """Each point's flat pixel index, [B, 3, N] -> [B, N]. Padding and outsiders get a spare cell, size ** 2."""
         middle = self.size // 2
@@ -38,27 +38,25 @@ class Grid:
     def image(self, flat: Tensor) -> Tensor:
         return flat[..., :-1].unflatten(-1, (self.size, self.size))
 
-    @with_cpu_kernel
+    @twins(numba="facetorch.normalize.cpu")
     def total(self, cells: Tensor, values: Tensor) -> Tensor:
         """Sums of integers [B, C, N] per pixel, [B, C, H, W]. Unlike float sums, they do not depend on order."""
         sums = torch.zeros(*values.shape[:2], self.size**2 + 1, dtype=torch.int64, device=cells.device)
         return self.image(sums.scatter_add_(2, cells[:, None].expand_as(values), values.long())).float()
 
-    @with_cpu_kernel
+    @twins(numba="facetorch.normalize.cpu")
     def splat(self, cells: Tensor, heights: Tensor) -> tuple[Tensor, Tensor]:
         """The sum of `heights` [B, N] and the number of points in each pixel, both [B, H, W]."""
         steps = (heights * STEPS_PER_MM).round_().nan_to_num_(0, 0, 0)[:, None]
         ones = cells.new_ones(1).expand_as(steps)
         return self.total(cells, steps)[:, 0] / STEPS_PER_MM, self.total(cells, ones)[:, 0]
 
-    @with_cpu_kernel
+    @twins(numba="facetorch.normalize.cpu")
     def nearest(self, cells: Tensor, heights: Tensor) -> Tensor:
         """The largest of `heights` [B, N] in each pixel, [B, H, W]; -FAR_MM where there is none."""
-        return self.image(
-            heights.new_full((len(cells), self.size**2 + 1), -FAR_MM).scatter_reduce_(1, cells, heights, "amax")
-        )
+        top = heights.new_full((len(cells), self.size**2 + 1), -FAR_MM)
+        return self.image(top.scatter_reduce_(1, cells, heights, "amax"))
 
-    @with_cpu_kernel
     def between(self, cells: Tensor, heights: Tensor, low: Tensor, high: Tensor) -> Tensor:
         """Which of `heights` [B, N] lie between their pixel's bounds [B, H, W]."""
         low, high = (pad(bound.flatten(1), (0, 1)).gather(1, cells) for bound in (low, high))

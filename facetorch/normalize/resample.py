@@ -30,9 +30,8 @@ def resample(points: Tensor, colors: Tensor, grid: Grid, mirror: bool = False) -
     rough = blur(rough)
     slope_x, slope_y = gradient(rough)
     limit = OUTLIER_MM + slope_x.abs() + slope_y.abs()
-    under, limit = coarse.sample(torch.stack([rough, limit], 1), points[:, None, :2].mT.nan_to_num(1e4))[
-        :, :, 0
-    ].unbind(1)
+    xy = points[:, None, :2].mT.nan_to_num(1e4)
+    under, limit = coarse.sample(torch.stack([rough, limit], 1), xy)[:, :, 0].unbind(1)
     rest = points[:, 2] - under
     cells = grid.only(grid.cells(points), keep & (rest.abs() < limit))
     sums, counts = grid.splat(cells, rest)

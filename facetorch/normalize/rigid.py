@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from facetorch.normalize.twins import with_cpu_kernel
+from facetorch.kernels import twins
 
 
 def affine(linear: Tensor, shift: Tensor) -> Tensor:
@@ -29,7 +29,7 @@ def turn(vector: Tensor) -> Tensor:
     return ((1 - square) * eye + 2 * (half[..., None] * half[..., None, :] + skew)) / (1 + square)
 
 
-@with_cpu_kernel
+@twins(numba="facetorch.normalize.cpu")
 def transform(pose: Tensor, points: Tensor) -> Tensor:
     """[B, 4, 4] and [B, 3, N] -> [B, 3, N]. No matrix product: its rounding would vary with the padding."""
     pose = pose[:, :3].to(points.dtype)

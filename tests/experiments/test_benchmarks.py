@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import time
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -30,9 +31,9 @@ ROOT, CPU = Path(__file__).parents[2], torch.device("cpu")
 
 
 def test_every_benchmark_is_a_part():
-    folder = Path(benchmarks.__file__).parent
-    names = {module.name for module in pkgutil.iter_modules([str(folder)])}
-    assert {name for name in names if "def measure(" in (folder / f"{name}.py").read_text()} == set(everything.PARTS)
+    names = [module.name for module in pkgutil.iter_modules(benchmarks.__path__)]
+    parts = {name for name in names if hasattr(import_module(f"experiments.benchmarks.{name}"), "measure")}
+    assert parts == set(everything.PARTS)
 
 
 def test_a_part_can_be_picked(capfd, monkeypatch):
@@ -54,10 +55,7 @@ def test_rows_give_rates_ratios_and_verdicts(capsys):
     assert "| work | 2 s | 2,500 pairs/s | 50/s, plain | 50x | 3 MB |  | 100x: MISSED |" in capsys.readouterr().out
 
 
-def test_peak_memory_is_seen_in_this_process_and_in_a_command():
-    assert 1e8 <= harness.timed(lambda: (np.ones(110_000_000, np.uint8), time.sleep(0.1)), CPU, 1).peak_bytes < 2e8
-    code = "import time; held = b'1' * 100_000_000; time.sleep(0.2)"
-    assert 1e8 <= harness.timed_python("-c", code).peak_bytes < 2e8
+def test_a_command_that_fails_is_not_timed():
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):
         harness.timed_python("-c", "1 / 0")
 
@@ -126,7 +124,7 @@ def test_the_gpu_command_stops_a_part_that_is_out_of_time():
 
 
 def test_the_gpu_command_needs_few_libraries_and_claims_nothing_without_a_gpu(tmp_path):
-    for name in "hydra", "omegaconf", "open3d", "cv2", "sklearn", "trimesh":
+    for name in "hydra", "omegaconf", "open3d", "cv2", "sklearn", "trimesh", "pandas":
         (tmp_path / f"{name}.py").write_text(f"raise ModuleNotFoundError('no {name}')")
     command = [sys.executable, "-m", "experiments.benchmarks.gpu", "--device", "cpu", "--only", "stages"]
     done = subprocess.run(

@@ -1,11 +1,12 @@
+from contextlib import nullcontext
+
 import pytest
 
-from facetorch.features import heights, patches, sift
+from facetorch.kernels import torch_forms
 
 
-@pytest.fixture(params=["default", "torch"])
-def form(request, monkeypatch):
+@pytest.fixture(params=[nullcontext, torch_forms], ids=["default", "torch"])
+def form(request):
     """Runs a test on the device's own kernels, and again on the torch forms that a GPU uses."""
-    if request.param == "torch":
-        monkeypatch.setattr(patches, "heights", heights.heights_torch)
-        monkeypatch.setattr(sift, "kernels", lambda device: sift.TORCH)
+    with request.param():
+        yield

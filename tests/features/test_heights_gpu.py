@@ -13,17 +13,18 @@ from facetorch.features import heights
 triton = pytest.importorskip("triton")
 
 INTERPRETED = """
+from inspect import unwrap
 import torch
 from facetorch.features import heights, heights_gpu, patches
 from tests.features.surfaces import people
 
 torch.set_num_threads(1)  # the interpreter is not safe in threads
+heights_gpu.self_check(torch.device("cpu"))
 faces = people(2)
 faces.depth[1] *= 3
 for settings in patches.Patches(count=4), patches.Patches(count=3, samples=7, exact=False, sphere=False):
-    assert heights.triton_works(torch.device("cpu"), heights.EXACT_LOOKUPS if settings.exact else 1)
     points, results = patches.patch_points(faces, settings), []
-    for patches.heights in heights.heights_torch, heights_gpu.heights_gpu:
+    for patches.heights in unwrap(heights.heights), heights_gpu.heights:
         results.append(patches.patches_at(faces, points, settings).values)
     assert torch.allclose(*results, atol=0.01), (results[0] - results[1]).abs().max()
 """
@@ -50,13 +51,16 @@ def test_the_kernel_compiles_for_an_h100_without_spills(tmp_path, monkeypatch):
     assert " STACK:0 " in usage
 
 
-@pytest.mark.parametrize("kernel", [lambda *case: heights.heights_torch(*case) + 0.1, lambda *case: 1 / 0])
-def test_a_wrong_or_broken_kernel_is_not_used(kernel, device, monkeypatch):
-    monkeypatch.setattr("facetorch.features.heights_gpu.heights_gpu", kernel)
-    with pytest.warns(UserWarning, match="slower torch form"), torch.device("meta"):
-        assert not heights.triton_works.__wrapped__(device, 8)
+def test_the_check_refuses_a_wrong_kernel(device, monkeypatch):
+    from facetorch.features import heights_gpu
+
+    monkeypatch.setattr(heights_gpu, "heights", lambda *case: heights.heights(*case) + 0.1)
+    with pytest.raises(AssertionError), torch.device("meta"):
+        heights_gpu.self_check(device)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_the_kernel_passes_its_check_on_this_gpu():
-    assert heights.triton_works(torch.device("cuda", 0), heights.EXACT_LOOKUPS)
+    from facetorch.features import heights_gpu
+
+    heights_gpu.self_check(torch.device("cuda", 0))

@@ -10,10 +10,12 @@ from scipy.stats import rankdata
 
 from facetorch.errors import FacetorchError
 from facetorch.features import keypoints, sift
+from facetorch.features.gradients import descriptors, orientations
 from facetorch.features.points import on_face, to_pixels
-from facetorch.features.scale_space import octaves
+from facetorch.features.scale_space import gaussian_levels, octaves
 from facetorch.features.sift import Sift, descriptors_at, find_keypoints, sift_features
 from facetorch.features.texture import equalize, equalized
+from facetorch.kernels import torch_forms
 from tests.features.surfaces import grid_mm, make_faces, people, spots
 
 FACE = make_faces(np.zeros((1, 121, 121)), [spots(0, 121)], radius_mm=48)
@@ -124,21 +126,24 @@ def test_a_smaller_count_keeps_the_strongest():
 
 @pytest.mark.parametrize(("height", "width", "upsample"), [(81, 81, True), (60, 75, False), (9, 9, False)])
 def test_the_cpu_kernels_equal_their_torch_twins(height, width, upsample):
-    fast, plain = sift.kernels(torch.device("cpu")), sift.TORCH
+    @torch_forms()
+    def plain(function, *args):
+        return function(*args)
+
     faces, layout = people(2), octaves(height, width, upsample)
     images, mask = equalized(faces)[:, :height, :width], faces.mask[:, :height, :width]
-    space = fast.blur(images, layout)
-    expected = plain.blur(images, layout)
+    space = gaussian_levels(images, layout)
+    expected = plain(gaussian_levels, images, layout)
     assert torch.allclose(space, expected, rtol=2e-7, atol=0)
     assert (space != expected).sum() <= 1e-4 * space.numel()
-    keys = fast.extrema(space, layout, mask, 0.005, 60)
-    assert torch.equal(keys, plain.extrema(space, layout, mask, 0.005, 60))
+    keys = keypoints.extrema(space, layout, mask, 0.005, 60)
+    assert torch.equal(keys, plain(keypoints.extrema, space, layout, mask, 0.005, 60))
     found = keypoints.first(keypoints.refine(space, layout, keys, 0.04, 10), 60)
     assert found.mask.any() == (height > 9)
-    histograms = fast.orientations(space, found)
-    assert torch.allclose(histograms, plain.orientations(space, found), atol=3e-5)
+    histograms = orientations(space, found)
+    assert torch.allclose(histograms, plain(orientations, space, found), atol=3e-5)
     found = keypoints.orient(found, histograms)
-    assert torch.allclose(fast.descriptors(space, found, 15), plain.descriptors(space, found, 15), atol=1e-5)
+    assert torch.allclose(descriptors(space, found, 15), plain(descriptors, space, found, 15), atol=1e-5)
 
 
 def test_descriptors_at_given_points_are_opencvs_upright_ones(device, form):

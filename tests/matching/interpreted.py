@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from facetorch import FacetorchError, Features, match
-from facetorch.matching import backends, gpu
+from facetorch import Features, match
+from facetorch.matching import gpu
 from tests.matching.oracle import greedy_scores
 from tests.matching.samples import integers, noise, ragged, smooth
 
@@ -81,12 +81,11 @@ def test_a_pair_that_runs_out_of_patience_is_done_at_full_width(launches, monkey
 
 
 def test_the_check_tries_both_kinds_of_width(launches):
-    assert backends.triton_fault.__wrapped__(CPU) == ""
+    gpu.self_check(CPU)
     assert launches == [(3, 96), (3, 32)]
 
 
 def test_the_check_refuses_a_wrong_kernel(monkeypatch):
     monkeypatch.setattr(gpu, "SLACK", -3000.0)  # bounds that are too high
-    monkeypatch.setattr(backends, "triton_fault", backends.triton_fault.__wrapped__)
-    with pytest.raises(FacetorchError, match="failed its check"):
-        match(noise(1, 4, 3), noise(1, 4, 3), 2, backend="triton")
+    with pytest.raises(AssertionError):
+        gpu.self_check(CPU)

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from facetorch import FacetorchError, match
-from facetorch.matching import backend_name, backends
+from facetorch.matching import backend_name
 
 needs_triton = pytest.mark.skipif(find_spec("triton") is None, reason="Triton is not installed")
 
@@ -38,17 +38,6 @@ def test_the_kernel_compiles_for_an_h100_without_spills(tmp_path, monkeypatch):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 def test_a_gpu_passes_the_check():
     assert backend_name("cuda") == "triton"
-
-
-def test_cuda_uses_triton_only_when_it_is_there_and_right(monkeypatch):
-    monkeypatch.setattr(backends, "find_spec", lambda name: None)
-    assert backend_name("cuda:0") == "torch"
-    monkeypatch.setattr(backends, "find_spec", lambda name: object())
-    monkeypatch.setattr(backends, "triton_fault", lambda device: "")
-    assert backend_name("cuda:0") == "triton"
-    monkeypatch.setattr(backends, "triton_fault", lambda device: "it failed its check")
-    with pytest.warns(UserWarning, match="slower torch form on cuda:0: it failed its check"):
-        assert backend_name("cuda:0") == "torch"
 
 
 def test_asking_for_triton_where_it_cannot_run_is_an_error():

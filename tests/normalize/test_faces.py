@@ -10,8 +10,8 @@ from scipy.spatial.transform import Rotation
 from facetorch.datasets import Auto
 from facetorch.datasets.synthetic import mean_face
 from facetorch.face import Faces, Status
-from facetorch.normalize import Normalize, cloud, cpu, filters, normalize, rigid, scan_reports, stages
-from facetorch.normalize.raster import Grid
+from facetorch.kernels import torch_forms
+from facetorch.normalize import Normalize, normalize, scan_reports, stages
 from facetorch.normalize.views import AXES, ROTATIONS
 from facetorch.scan import Scan
 
@@ -156,11 +156,10 @@ def test_running_out_of_memory_shrinks_the_batch(scans, monkeypatch):
 
 
 @pytest.mark.parametrize("pose", ["hotelling", "template", "otsu"])
-def test_the_cpu_kernels_equal_their_torch_twins(scans, pose, monkeypatch):
+def test_the_cpu_kernels_equal_their_torch_twins(scans, pose):
     scans = [*scans[:3], Scan(torch.ones(1, 3)), None]
     fast = normalize(scans, Normalize(pose=pose, up="y", front="z"))
-    steps = rigid.transform, cloud.within, filters.blur, filters.halve, filters.enlarge
-    for step in *steps, Grid.cells, Grid.total, Grid.splat, Grid.nearest, Grid.between:
-        monkeypatch.setattr(cpu, step.__name__, step.__wrapped__)
-    for name, plain in normalize(scans, Normalize(pose=pose, up="y", front="z")).tensors().items():
+    with torch_forms():
+        slow = normalize(scans, Normalize(pose=pose, up="y", front="z"))
+    for name, plain in slow.tensors().items():
         torch.testing.assert_close(getattr(fast, name), plain, rtol=0, atol=0, equal_nan=True)

@@ -1,0 +1,54 @@
+"""What each numba twin gains on a CPU: a whole stage, beside the same stage with that twin switched off.
+
+A twin should gain 1.5x, alone or with its group. Set OMP_NUM_THREADS=1 for figures that are steady enough to tell.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import torch
+
+from experiments.benchmarks.harness import Row, main, timed
+from facetorch.datasets import Auto
+from facetorch.kernels import torch_forms
+from facetorch.methods.channel import Training
+from facetorch.methods.lattice import LatticeChannel
+from facetorch.methods.mian import PatchChannel, SiftChannel
+from facetorch.normalize import Normalize, normalize
+
+CPU = torch.device("cpu")
+NORMALIZE_GROUP = ("transform", "within", "cells", "nearest", "total", "splat", "halve", "enlarge")
+GRADIENT_GROUP = ("orientations", "descriptors")
+
+
+def gains(
+    stage: str, work: Callable[[], object], count: int, alone: tuple[str, ...], group: tuple[str, ...] = ()
+) -> Iterator[Row]:
+    """A row for each twin `alone` and in `group`, and one for the whole group."""
+    choices: list[tuple[str, ...]] = [(name,) for name in alone + group]
+    if group:
+        choices.append(group)
+    for names in choices:
+        fast = timed(work, CPU)
+        with torch_forms(*names):
+            slow = timed(work, CPU)
+        yield Row(f"{stage}: {', '.join(names)}", "faces", count, fast, "the torch form", count / slow.seconds)
+
+
+def measure(device: torch.device, quick: bool) -> Iterator[Row]:
+    scans = [record.read() for record in Auto(people=1 if quick else 4, resolution=640).records(None)]
+    count = len(scans)
+    yield from gains("Normalising 640x480", partial(normalize, scans), count, (), NORMALIZE_GROUP)
+
+    faces = normalize(scans)
+    yield from gains("Patches", partial(PatchChannel().describe, faces, {}), count, ("heights",))
+    sift = partial(SiftChannel().describe, faces, {})
+    yield from gains("SIFT", sift, count, ("gaussian_levels", "extrema"), GRADIENT_GROUP)
+
+    faces, lattice = normalize(scans, Normalize(pose="template")), LatticeChannel()
+    describe = partial(lattice.describe, faces, lattice.fit(Training(faces, faces[:0], faces.digest[:0])))
+    yield from gains("Lattice", describe, count, ("gaussian_levels", "descriptors", "heights"))
+
+
+if __name__ == "__main__":
+    main(measure)

@@ -1,0 +1,14 @@
+"""The options and aliases that numba kernels share. Importing it loads numba."""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+Array = np.ndarray
+F = np.float32  # numba widens to float64 whatever meets a plain number
+U = np.uint32  # an unsigned index needs no check for counting from the end
+
+OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+exact_jit = njit(cache=True, **OPTIONS)  # rounds as torch does
+fast_jit = njit(cache=True, fastmath={"contract", "nsz"}, **OPTIONS)  # may fuse a multiply with an add
