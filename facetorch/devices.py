@@ -25,7 +25,8 @@ def resolve_device(name: str | torch.device = "auto") -> torch.device:
     if not re.fullmatch(r"cpu|cuda(:(0|[1-9]\d{0,1}))?", name):
         raise FacetorchError(f"device={name}: use auto, cpu, cuda or cuda:N")
     device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= (count := torch.cuda.device_count()):
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        count = torch.cuda.device_count()
         raise FacetorchError(f"device={name}: torch {torch.__version__} sees {count} usable GPUs; use device=cpu")
     return device
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from facetorch.devices import full_precision
-from facetorch.features.keypoints import ORIENTATION_BINS, Spots
+from facetorch.features.keypoints import ORIENTATION_BINS, LevelKeypoints
 from facetorch.kernels import twins
 
 ORIENTATION_SAMPLES = 15  # along a side of the window, with a rim of one for the differences
@@ -17,9 +17,9 @@ DESCRIPTOR_SAMPLES = 20
 CLIP = 0.2  # the most that one entry of a unit descriptor may hold
 
 
-def windows(space: Tensor, spots: Spots, samples: int, spacing: float) -> Tensor:
+def windows(space: Tensor, keypoints: LevelKeypoints, samples: int, spacing: float) -> Tensor:
     """[B, K, samples, samples]: bilinear samples of each keypoint's level, turned and scaled with it."""
-    at = spots.map(lambda value: value[..., None, None])
+    at = keypoints.map(lambda value: value[..., None, None])
     u = torch.arange(samples, device=space.device) - (samples - 1) / 2
     cos, sin = at.angle.cos() * at.sigma * spacing, at.angle.sin() * at.sigma * spacing
     column = (at.column + cos * u - sin * u[:, None]).clamp_(min=0).minimum(at.width - 1)
@@ -41,30 +41,30 @@ def orientation_weights(device: torch.device) -> Tensor:
 
 
 @twins(numba="facetorch.features.gradients_cpu")
-def orientations(space: Tensor, spots: Spots) -> Tensor:
+def orientations(space: Tensor, keypoints: LevelKeypoints) -> Tensor:
     """[B, K, 36]: each gradient's weighted length, shared between the two nearest directions."""
-    window = windows(space, spots, ORIENTATION_SAMPLES, ORIENTATION_SPACING)
+    window = windows(space, keypoints, ORIENTATION_SAMPLES, ORIENTATION_SPACING)
     dx, dy = window[..., 1:-1, 2:] - window[..., 1:-1, :-2], window[..., 2:, 1:-1] - window[..., :-2, 1:-1]
     length = ((dx * dx + dy * dy).sqrt() * orientation_weights(space.device)).flatten(2)
     direction = (torch.atan2(dy, dx) * (ORIENTATION_BINS / math.tau)).flatten(2)
     lower = direction.floor()
     upper_share = (direction - lower) * length
     # In float64, so that the order in which a GPU adds is lost in the rounding to float32.
-    histograms = space.new_zeros(*spots.mask.shape, ORIENTATION_BINS, dtype=torch.float64)
+    histograms = space.new_zeros(*keypoints.mask.shape, ORIENTATION_BINS, dtype=torch.float64)
     histograms.scatter_add_(2, lower.long() % ORIENTATION_BINS, (length - upper_share).double())
     histograms.scatter_add_(2, (lower.long() + 1) % ORIENTATION_BINS, upper_share.double())
-    return histograms.float() * spots.mask[..., None]
+    return histograms.float() * keypoints.mask[..., None]
 
 
 @twins(numba="facetorch.features.gradients_cpu")
 @full_precision()
-def descriptors(space: Tensor, spots: Spots, window_sigmas: float) -> Tensor:
+def descriptors(space: Tensor, keypoints: LevelKeypoints, window_sigmas: float) -> Tensor:
     """[B, K, 128] of unit length, as 8 directions x 4 rows x 4 columns; zero for empty slots and flat windows."""
-    if not spots.mask.numel():
-        return space.new_zeros(*spots.mask.shape, 128)
-    window = windows(space, spots, DESCRIPTOR_SAMPLES, window_sigmas / DESCRIPTOR_SAMPLES).flatten(0, 1)
+    if not keypoints.mask.numel():
+        return space.new_zeros(*keypoints.mask.shape, 128)
+    window = windows(space, keypoints, DESCRIPTOR_SAMPLES, window_sigmas / DESCRIPTOR_SAMPLES).flatten(0, 1)
     values = _kornia_descriptor(space.device)(window[:, None] * 255)
-    return values.unflatten(0, spots.mask.shape) * spots.mask[..., None]
+    return values.unflatten(0, keypoints.mask.shape) * keypoints.mask[..., None]
 
 
 @cache

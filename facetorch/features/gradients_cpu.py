@@ -9,25 +9,39 @@ import torch
 from torch import Tensor
 
 from facetorch.features import gradients
-from facetorch.features.keypoints import ORIENTATION_BINS, Spots
+from facetorch.features.keypoints import ORIENTATION_BINS, LevelKeypoints
 from facetorch.jit import Array, F, U, fast_jit
 
+# Abramowitz and Stegun's 4.4.49, highest power first. Unlike the library's arctangent, it vectorises.
+ARCTANGENT = (
+    0.0028662257,
+    -0.0161657367,
+    0.0429096138,
+    -0.07528964,
+    0.1065626393,
+    -0.1420889944,
+    0.1999355085,
+    -0.3333314528,
+)
 
-def orientations(space: Tensor, spots: Spots) -> Tensor:
+
+def orientations(space: Tensor, keypoints: LevelKeypoints) -> Tensor:
     weights = gradients.orientation_weights(space.device).numpy()
-    return _each_face(_orientations, space, spots, gradients.ORIENTATION_SPACING, ORIENTATION_BINS, weights)
+    return _each_face(_orientations, space, keypoints, gradients.ORIENTATION_SPACING, ORIENTATION_BINS, weights)
 
 
-def descriptors(space: Tensor, spots: Spots, window_sigmas: float) -> Tensor:
+def descriptors(space: Tensor, keypoints: LevelKeypoints, window_sigmas: float) -> Tensor:
     spacing = window_sigmas / gradients.DESCRIPTOR_SAMPLES
-    return _each_face(_descriptors, space, spots, spacing, 128, _cells(), F(gradients.CLIP))
+    return _each_face(_descriptors, space, keypoints, spacing, 128, _cells(), F(gradients.CLIP))
 
 
-def _each_face(run: Callable, space: Tensor, spots: Spots, spacing: float, length: int, *constants: object) -> Tensor:
-    out = space.new_zeros(*spots.mask.shape, length)
-    cos, sin = spots.angle.cos() * spots.sigma * spacing, spots.angle.sin() * spots.sigma * spacing
-    levels = torch.stack([spots.start, spots.height, spots.width, spots.mask], -1).numpy()
-    frames = torch.stack([spots.column, spots.row, cos, sin], -1).numpy()
+def _each_face(
+    run: Callable, space: Tensor, keypoints: LevelKeypoints, spacing: float, length: int, *constants: object
+) -> Tensor:
+    out = space.new_zeros(*keypoints.mask.shape, length)
+    cos, sin = keypoints.angle.cos() * keypoints.sigma * spacing, keypoints.angle.sin() * keypoints.sigma * spacing
+    levels = torch.stack([keypoints.start, keypoints.height, keypoints.width, keypoints.mask], -1).numpy()
+    frames = torch.stack([keypoints.column, keypoints.row, cos, sin], -1).numpy()
     rows, results = space.numpy(), out.numpy()
     for face in range(len(space)):
         run(rows[face], levels[face], frames[face], results[face], *constants)
@@ -98,23 +112,11 @@ def _descriptors(space: Array, levels: Array, frames: Array, out: Array, cells: 
                     for i in range(side * 8):
                         strips[cell, i] += weight * votes[y, i]
         for cell in range(16):
-            s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = F(0)
             strip = strips[cell // 4]
-            for x in range(side):
-                w = cells[cell % 4, x]
-                s0, s1, s2, s3 = (
-                    s0 + w * strip[8 * x],
-                    s1 + w * strip[8 * x + 1],
-                    s2 + w * strip[8 * x + 2],
-                    s3 + w * strip[8 * x + 3],
-                )
-                s4, s5, s6, s7 = (
-                    s4 + w * strip[8 * x + 4],
-                    s5 + w * strip[8 * x + 5],
-                    s6 + w * strip[8 * x + 6],
-                    s7 + w * strip[8 * x + 7],
-                )
-            for turn, total in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
+            for turn in range(8):
+                total = F(0)
+                for x in range(side):
+                    total += cells[cell % 4, x] * strip[8 * x + turn]
                 out[k, 16 * turn + cell] = total
         _to_unit(out[k], clip)
         _to_unit(out[k], F(1))
@@ -166,15 +168,15 @@ def _differences(window: Array, side: int, dx: Array, dy: Array) -> None:
 
 @fast_jit
 def _polar(count: int, dx: Array, dy: Array, turn: F, length: Array, direction: Array) -> None:
-    """Directions run from 0 to `turn`. The arctangent is Abramowitz and Stegun's 4.4.49, which vectorises."""
+    """Each gradient's length, and its direction from 0 to `turn`."""
     for i in range(count):
         x, y = abs(dx[i]), abs(dy[i])
         t = min(x, y) / max(max(x, y), F(1e-30))
         s = t * t
-        tail = F(0.1065626393) + s * (
-            F(-0.07528964) + s * (F(0.0429096138) + s * (F(-0.0161657367) + s * F(0.0028662257)))
-        )
-        angle = t * (F(1) + s * (F(-0.3333314528) + s * (F(0.1999355085) + s * (F(-0.1420889944) + s * tail))))
+        series = F(0)
+        for coefficient in ARCTANGENT:
+            series = F(coefficient) + s * series
+        angle = t * (F(1) + s * series)
         angle = F(math.pi / 2) - angle if y > x else angle
         angle = F(math.pi) - angle if dx[i] < 0 else angle
         angle = F(math.tau) - angle if dy[i] < 0 else angle

@@ -6,6 +6,9 @@ from torch import Tensor
 from facetorch.features.heights import LEAST_SLOPE, SETTLED_MM
 from facetorch.jit import Array, F, U, fast_jit
 
+# The rows of `state`, which has a column for each node that still moves.
+X, Y, LIMIT, HEIGHT, STEP, LAST_GAP, SLOPE, LOW, HIGH = range(9)
+
 
 def heights(depth: Tensor, axes: Tensor, nodes: Tensor, lookups: int) -> Tensor:
     out = depth.new_empty(*axes.shape[:2], nodes.shape[1])
@@ -31,41 +34,33 @@ def _face(image: Array, axes: Array, nodes: Array, lookups: int, least_slope: F,
     place, node, kept = np.empty(size, U), np.empty(size, U), np.empty(size, U)
     across, down, gap = np.empty(size, F), np.empty(size, F), np.empty(size, F)
     state = np.empty((9, size), F)
-    u, v, limit, height, step = state[0], state[1], state[2], state[3], state[4]  # unpacking would hide their stride
-    before, slope, low, high = state[5], state[6], state[7], state[8]
 
     for k in range(len(axes)):
-        plane, result = axes[k], out[k]
+        plane = axes[k]
         for i in range(size):
             node[i] = i
-        for i in range(size):
-            u[i], v[i], limit[i] = nodes[0, i], nodes[1, i], nodes[2, i]
-        height[:], step[:], before[:], slope[:], low[:], high[:] = 0, 0, 0, F(1) / plane[2, 2], -1e30, 1e30
+        for field in X, Y, LIMIT:
+            for i in range(size):
+                state[field, i] = nodes[field, i]
+        state[HEIGHT], state[STEP], state[LAST_GAP] = 0, 0, 0
+        state[SLOPE], state[LOW], state[HIGH] = F(1) / plane[2, 2], -1e30, 1e30
         count = size
         for lookup in range(lookups):
-            _locate(count, plane, u, v, height, rows, columns, place, across, down)
+            _locate(count, plane, state, rows, columns, place, across, down)
             for i in range(count):
                 upper[i], lower[i] = pairs[place[i]], pairs[place[i] + U(columns)]
-            _gaps(count, plane, u, v, height, above, below, across, down, gap)
-            _slopes(count, gap, step, before, slope, least_slope, settled)
-            _advance(count, gap, slope, limit, height, step, low, high)
+            _gaps(count, plane, state, above, below, across, down, gap)
+            _slopes(count, gap, state, least_slope, settled)
+            _advance(count, gap, state)
             if lookup >= 2 or lookup == lookups - 1:
-                count = _retire(count, state, height, step, settled, node, kept, gap, result)
+                count = _retire(count, state, settled, node, kept, out[k])
 
 
 @fast_jit
 def _locate(
-    count: int,
-    plane: Array,
-    u: Array,
-    v: Array,
-    height: Array,
-    rows: int,
-    columns: int,
-    place: Array,
-    across: Array,
-    down: Array,
+    count: int, plane: Array, state: Array, rows: int, columns: int, place: Array, across: Array, down: Array
 ) -> None:
+    u, v, height = state[X], state[Y], state[HEIGHT]
     xc, yc, nc, oc = plane[0, 0], plane[1, 0], plane[2, 0], plane[3, 0]
     xr, yr, nr, orow = plane[0, 1], plane[1, 1], plane[2, 1], plane[3, 1]
     for i in range(count):
@@ -78,17 +73,9 @@ def _locate(
 
 @fast_jit
 def _gaps(
-    count: int,
-    plane: Array,
-    u: Array,
-    v: Array,
-    height: Array,
-    above: Array,
-    below: Array,
-    across: Array,
-    down: Array,
-    gap: Array,
+    count: int, plane: Array, state: Array, above: Array, below: Array, across: Array, down: Array, gap: Array
 ) -> None:
+    u, v, height = state[X], state[Y], state[HEIGHT]
     xz, yz, nz, oz = plane[0, 2], plane[1, 2], plane[2, 2], plane[3, 2]
     for i in range(count):
         top = above[2 * i] + across[i] * (above[2 * i + 1] - above[2 * i])
@@ -97,7 +84,8 @@ def _gaps(
 
 
 @fast_jit
-def _slopes(count: int, gap: Array, step: Array, before: Array, slope: Array, least_slope: F, settled: F) -> None:
+def _slopes(count: int, gap: Array, state: Array, least_slope: F, settled: F) -> None:
+    step, before, slope = state[STEP], state[LAST_GAP], state[SLOPE]
     for i in range(count):
         secant, old = max((before[i] - gap[i]) / step[i], least_slope), slope[i]
         slope[i] = secant if abs(step[i]) > settled else old
@@ -105,9 +93,9 @@ def _slopes(count: int, gap: Array, step: Array, before: Array, slope: Array, le
 
 
 @fast_jit
-def _advance(
-    count: int, gap: Array, slope: Array, limit: Array, height: Array, step: Array, low: Array, high: Array
-) -> None:
+def _advance(count: int, gap: Array, state: Array) -> None:
+    height, step, slope = state[HEIGHT], state[STEP], state[SLOPE]
+    low, high, limit = state[LOW], state[HIGH], state[LIMIT]
     for i in range(count):
         now, floor, ceiling = height[i], low[i], high[i]
         floor, ceiling = now if gap[i] > 0 else floor, ceiling if gap[i] > 0 else now
@@ -118,23 +106,13 @@ def _advance(
 
 
 @fast_jit
-def _retire(
-    count: int,
-    state: Array,
-    height: Array,
-    step: Array,
-    settled: F,
-    node: Array,
-    kept: Array,
-    scratch: Array,
-    result: Array,
-) -> int:
+def _retire(count: int, state: Array, settled: F, node: Array, kept: Array, result: Array) -> int:
     """Writes every height out, and moves the nodes that still move to the front."""
     left = U(0)
     for i in range(count):
-        result[node[i]] = height[i]
+        result[node[i]] = state[HEIGHT, i]
         kept[left], node[left] = i, node[i]
-        left += U(abs(step[i]) > settled)
+        left += U(abs(state[STEP, i]) > settled)
     for field in range(len(state)):
         for i in range(left):
             state[field, i] = state[field, kept[i]]

@@ -20,7 +20,7 @@ _PLACE_BITS = (1 << 32) - 1
 
 
 @dataclass(frozen=True, eq=False)
-class Spots(Batch):
+class LevelKeypoints(Batch):
     """Keypoints in the pixels of the scale-space level that describes them. Every field is [B, K]."""
 
     start: Tensor  # int64: of the level, in the flat scale space
@@ -32,6 +32,13 @@ class Spots(Batch):
     sigma: Tensor
     angle: Tensor  # radians, from the columns' direction towards the rows'
     mask: Tensor  # bool
+
+    @classmethod
+    def upright(cls, pixels: Tensor, sigma: float, height: int, width: int) -> Self:
+        """At `pixels` [B, K, 2] as (column, row), in a scale space of one level."""
+        column, row = pixels.unbind(-1)
+        zero, start = torch.zeros_like(column), torch.zeros_like(column, dtype=torch.int64)
+        return cls(start, start + height, start + width, zero + 1, column, row, zero + sigma, zero, mask=zero == 0)
 
     @property
     def pixels(self) -> Tensor:
@@ -72,7 +79,9 @@ def extrema(space: Tensor, layout: tuple[Octave, ...], mask: Tensor, least: floa
     return pad(every, (0, max(0, count - every.shape[1]))).topk(count).values
 
 
-def refine(space: Tensor, layout: tuple[Octave, ...], keys: Tensor, contrast: float, edge_ratio: float) -> Spots:
+def refine(
+    space: Tensor, layout: tuple[Octave, ...], keys: Tensor, contrast: float, edge_ratio: float
+) -> LevelKeypoints:
     """Section 4: interpolates each extremum, and rejects low contrast and edges. Survivors come strongest first."""
     starts, heights, widths, steps, cube = _tables(layout, space.device)
     place, alive = keys & _PLACE_BITS, keys > 0
@@ -98,9 +107,9 @@ def refine(space: Tensor, layout: tuple[Octave, ...], keys: Tensor, contrast: fl
     ranked, order = (rank_keys(peak.abs(), place) * alive).sort(descending=True, stable=True)
     distinct = ranked != pad(ranked[:, :-1], (1, 0))  # two extrema may have moved to the same sample
     sigma = (SIGMA * torch.exp((level + offset[2]).double() * (math.log(2) / LAYERS))).float()
-    fields = start + level * area, height, width, steps[octave], column + offset[0], row + offset[1], sigma
-    spots = Spots(*fields, torch.zeros_like(sigma), alive).take(order)
-    return replace(spots, mask=spots.mask & distinct)
+    start, column, row, angle = start + level * area, column + offset[0], row + offset[1], torch.zeros_like(sigma)
+    keypoints = LevelKeypoints(start, height, width, steps[octave], column, row, sigma, angle, alive).take(order)
+    return replace(keypoints, mask=keypoints.mask & distinct)
 
 
 @cache
@@ -134,27 +143,26 @@ def _fit_quadratic(d: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     return offset, centre + 0.5 * (x * offset[0] + y * offset[1] + s * offset[2]), xx + yy, g
 
 
-def first(spots: Spots, count: int) -> Spots:
+def first_filled(keypoints: LevelKeypoints, count: int) -> LevelKeypoints:
     """The first `count` filled slots, in order, and then empty ones that point at the first pixel."""
-    spots = spots.take((~spots.mask).to(torch.uint8).argsort(dim=1, stable=True)[:, :count])
-    spots = spots.map(lambda value: torch.where(spots.mask, value, torch.zeros_like(value)))
-    return replace(spots, height=spots.height.clamp(min=2), width=spots.width.clamp(min=2))
+    keypoints = keypoints.take((~keypoints.mask).to(torch.uint8).argsort(dim=1, stable=True)[:, :count])
+    keypoints = keypoints.map(lambda value: torch.where(keypoints.mask, value, torch.zeros_like(value)))
+    return replace(keypoints, height=keypoints.height.clamp(min=2), width=keypoints.width.clamp(min=2))
 
 
-def orient(spots: Spots, histograms: Tensor) -> Spots:
+def orient(keypoints: LevelKeypoints, histograms: Tensor) -> LevelKeypoints:
     """Section 5: one keypoint for every high peak of `histograms` [B, K, 36]. The weakest that do not fit are lost."""
     for _ in range(2):
         histograms = histograms.roll(1, -1) + 2 * histograms + histograms.roll(-1, -1)
     before, after = histograms.roll(1, -1), histograms.roll(-1, -1)
-    peaks = (histograms > before) & (histograms >= after) & spots.mask[..., None]
+    peaks = (histograms > before) & (histograms >= after) & keypoints.mask[..., None]
     peaks = (peaks & (histograms >= PEAK_SHARE * histograms.amax(-1, keepdim=True))).flatten(1)
 
-    wanted = torch.arange(1, spots.mask.shape[1] + 1, device=peaks.device).repeat(len(peaks), 1)
+    wanted = torch.arange(1, keypoints.mask.shape[1] + 1, device=peaks.device).repeat(len(peaks), 1)
     chosen = torch.searchsorted(peaks.cumsum(1), wanted)
     mask = chosen < peaks.shape[1]
     chosen = chosen * mask
     left, top, right = (values.flatten(1).gather(1, chosen) for values in (before, histograms, after))
-    angle = (chosen % ORIENTATION_BINS + 0.5 * (left - right) / (left - 2 * top + right)) * (
-        math.tau / ORIENTATION_BINS
-    )
-    return replace(spots.take(chosen // ORIENTATION_BINS), angle=torch.where(mask, angle, 0), mask=mask)
+    offset = 0.5 * (left - right) / (left - 2 * top + right)  # of the parabola's peak
+    angle = (chosen % ORIENTATION_BINS + offset) * (math.tau / ORIENTATION_BINS)
+    return replace(keypoints.take(chosen // ORIENTATION_BINS), angle=torch.where(mask, angle, 0), mask=mask)

@@ -8,11 +8,13 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import pad
 
+from facetorch.checks import checked
+from facetorch.errors import FacetorchError
 from facetorch.face import Faces, Features
 from facetorch.features.batches import by_parts
 from facetorch.features.frames import NEIGHBOURS_ACROSS, bases, lift, normals
 from facetorch.features.heights import EXACT_LOOKUPS, heights
-from facetorch.features.points import Points, on_face, random_points, to_pixels
+from facetorch.features.points import Points, as_points, random_points, to_pixels
 from facetorch.features.sift import Keypoints, Sift, find_keypoints
 from facetorch.settings import Settings
 
@@ -38,22 +40,21 @@ def patch_points(faces: Faces, settings: Patches, seed: int = 0, sift: Sift | No
     """Where the patches lie: at random, or with `frame=sift` at the strongest keypoints, once for each orientation."""
     if settings.frame == "sift":
         return find_keypoints(faces, (sift or Sift()).model_copy(update={"count": settings.count}))
-    return by_parts(
-        lambda rows: random_points(faces[rows], settings.count, seed, NOSE_CLEARANCE_MM),
-        faces,
-        32 * faces.depth.shape[1:].numel(),
-    )
+
+    def draw(rows: slice) -> Points:
+        return random_points(faces[rows], settings.count, seed, NOSE_CLEARANCE_MM)
+
+    return by_parts(draw, faces, 32 * faces.depth.shape[1:].numel())
 
 
+@checked
 def patches_at(faces: Faces, points: Points | Tensor, settings: Patches) -> Features:
     """Heights in mm, [B, K, D], at the D nodes that `to_square` puts back on their grid.
 
     `points` may be a tensor of (x, y) in mm, [K, 2] or [B, K, 2]. Those off the face are then masked, though their
     patches are still cut, from the extended surface.
     """
-    if isinstance(points, Tensor):
-        xy_mm = points.to(faces.depth).expand(len(faces), -1, -1)
-        points = Points(xy_mm, on_face(faces, xy_mm))
+    points = as_points(faces, points)
     nodes, _ = _nodes(settings.radius_mm, settings.samples, settings.sphere, faces.device)
 
     def cut(rows: slice) -> Features:
@@ -69,8 +70,10 @@ def patches_at(faces: Faces, points: Points | Tensor, settings: Patches) -> Feat
     return by_parts(cut, faces, 4 * (points.mask.shape[1] * floats + 8 * faces.depth.shape[1:].numel()))
 
 
-def patch_frames(faces: Faces, points: Points, settings: Patches) -> Tensor:
+@checked
+def patch_frames(faces: Faces, points: Points | Tensor, settings: Patches) -> Tensor:
     """[B, K, 4, 3]: each patch's x, y and z axes, the rows of equation 2's B, and then its centre in mm."""
+    points = as_points(faces, points)
     centre = lift(faces, points.xy_mm)
     if settings.frame == "nose":
         towards = -centre
@@ -79,13 +82,16 @@ def patch_frames(faces: Faces, points: Points, settings: Patches) -> Tensor:
     elif isinstance(points, Keypoints):
         towards = pad(torch.stack([points.angle.cos(), points.angle.sin()], -1), (0, 1))
     else:
-        raise TypeError("frame=sift needs Keypoints, which have orientations")
+        raise FacetorchError("frame=sift needs Keypoints, which have orientations; `locate` gives them")
     return torch.cat([bases(normals(faces, centre, settings.plane_radius_mm), towards), centre[:, :, None]], 2)
 
 
+@checked
 def to_square(values: Tensor, settings: Patches, outside: float = 0.0) -> Tensor:
     """[..., D] -> [..., samples, samples], as a picture: columns run along the patch's +x and rows along its -y."""
     _, live = _nodes(settings.radius_mm, settings.samples, settings.sphere, values.device)
+    if values.shape[-1:] != live.shape:
+        raise FacetorchError(f"these settings cut patches [..., {len(live)}], not {list(values.shape)}")
     square = values.new_full((*values.shape[:-1], settings.samples**2), outside)
     return square.index_copy_(-1, live, values).unflatten(-1, (settings.samples, settings.samples))
 

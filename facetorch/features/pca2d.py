@@ -5,6 +5,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from facetorch.features.whitening import eigenvectors
+
 
 def principal_axes(batches: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
     """X [W, W] and Z [H, H]: the eigenvectors of equations 3 and 6 as float64 columns, largest eigenvalue first.
@@ -21,12 +23,8 @@ def principal_axes(batches: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
         across = across + rows.T @ rows
         down = down + columns.T @ columns
     mean = total / count
-    return _eigenvectors(across / count - mean.T @ mean), _eigenvectors(down / count - mean @ mean.T)
-
-
-def _eigenvectors(covariance: Tensor) -> Tensor:
-    vectors = torch.linalg.eigh(covariance).eigenvectors.flip(1)
-    return (vectors * vectors.gather(0, vectors.abs().argmax(0, keepdim=True)).sign()).contiguous()
+    across, down = across / count - mean.T @ mean, down / count - mean @ mean.T
+    return eigenvectors(across).contiguous(), eigenvectors(down).contiguous()
 
 
 def project(images: Tensor, x: Tensor, z: Tensor | None = None) -> Tensor:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from facetorch.checks import checked
+from facetorch.errors import FacetorchError
 from facetorch.face import Batch, Faces
 
 _LOW_BITS = (1 << 32) - 1
@@ -19,10 +21,27 @@ class Points(Batch):
     mask: Tensor  # [B, K] bool
 
 
+def for_each_face(faces: Faces, xy_mm: Tensor) -> Tensor:
+    """Places [K, 2] or [B or 1, K, 2] as [B, K, 2], with the faces' dtype and device."""
+    if xy_mm.ndim < 2 or xy_mm.shape[-1] != 2 or xy_mm.shape[:-2] not in ((), (1,), (len(faces),)):
+        raise FacetorchError(f"places must be (x, y) in mm, [K, 2] or [{len(faces)}, K, 2], not {list(xy_mm.shape)}")
+    return xy_mm.to(faces.depth).expand(len(faces), -1, -1)
+
+
+def as_points(faces: Faces, places: Points | Tensor) -> Points:
+    """`Points` as they are, or a tensor of (x, y) with those off the face masked."""
+    if isinstance(places, Tensor):
+        return Points(for_each_face(faces, places), on_face(faces, places))
+    if len(places) != len(faces):
+        raise FacetorchError(f"there are points for {len(places)} faces, not {len(faces)}: locate these same faces")
+    return places
+
+
+@checked
 def to_pixels(faces: Faces, xy_mm: Tensor) -> Tensor:
-    """[B or 1, K, 2] as (x, y) -> [B, K, 2] as (column, row)."""
+    """[K, 2] or [B or 1, K, 2] as (x, y) -> [B, K, 2] as (column, row)."""
     height, width = faces.depth.shape[1:]
-    x, y = (xy_mm / faces.pixel_mm[:, None, None]).unbind(-1)
+    x, y = (for_each_face(faces, xy_mm) / faces.pixel_mm[:, None, None]).unbind(-1)
     return torch.stack([width // 2 + x, height // 2 - y], -1)
 
 

@@ -15,16 +15,10 @@ def gaussian_levels(images: Tensor, layout: tuple[Octave, ...]) -> Tensor:
     count, height, width = images.shape
     space = images.new_empty(count, layout[-1].stop)
     pixels, out = images.contiguous().numpy(), space.numpy()
-    bands = [
-        (
-            _bands(width, octave.width, octave.step, octave.sigmas),
-            _bands(height, octave.height, octave.step, octave.sigmas),
-        )
-        for octave in layout
-    ]
-
-    for index in range(count):
-        for octave, (across, down) in zip(layout, bands, strict=True):
+    for octave in layout:
+        across = _bands(width, octave.width, octave.step, octave.sigmas)
+        down = _bands(height, octave.height, octave.step, octave.sigmas)
+        for index in range(count):
             _octave(pixels[index], *across, *down, _levels(out[index], octave))
     return space
 

@@ -1,17 +1,18 @@
 """Batched SIFT on equalised face textures (Mian et al., section 3.1; Lowe 2004)."""
 
+import math
 from dataclasses import dataclass, replace
 
-import torch
 from pydantic import Field
 from torch import Tensor
 
+from facetorch.checks import checked
 from facetorch.errors import FacetorchError
 from facetorch.face import Faces, Features
-from facetorch.features import gradients, keypoints, scale_space
+from facetorch.features import gradients, scale_space
 from facetorch.features.batches import by_parts
-from facetorch.features.keypoints import Spots
-from facetorch.features.points import Points, on_face, to_mm, to_pixels
+from facetorch.features.keypoints import LevelKeypoints, extrema, first_filled, orient, refine
+from facetorch.features.points import Points, for_each_face, on_face, to_mm, to_pixels
 from facetorch.features.scale_space import LAYERS, Octave
 from facetorch.features.texture import equalized
 from facetorch.settings import Settings
@@ -40,10 +41,10 @@ def find_keypoints(faces: Faces, settings: Sift) -> Keypoints:
     """Where the features of `sift_features` lie."""
 
     def find(rows: slice) -> Keypoints:
-        _, spots = _detect(faces[rows], settings)
-        sigma_mm = spots.sigma * spots.step * faces.pixel_mm[rows, None]
-        xy_mm = to_mm(faces[rows], spots.pixels) * spots.mask[..., None]
-        return Keypoints(xy_mm, spots.mask, sigma_mm * spots.mask, -spots.angle)
+        _, keypoints = _detect(faces[rows], settings)
+        sigma_mm = keypoints.sigma * keypoints.step * faces.pixel_mm[rows, None]
+        xy_mm = to_mm(faces[rows], keypoints.pixels) * keypoints.mask[..., None]
+        return Keypoints(xy_mm, keypoints.mask, sigma_mm * keypoints.mask, -keypoints.angle)
 
     return by_parts(find, faces, _bytes_each(faces, _layout(faces, settings), settings.count))
 
@@ -52,12 +53,13 @@ def sift_features(faces: Faces, settings: Sift) -> Features:
     """Unit descriptors, [B, settings.count, 128]. A face without texture has none."""
 
     def describe(rows: slice) -> Features:
-        space, spots = _detect(faces[rows], settings)
-        return Features(gradients.descriptors(space, spots, settings.window_sigmas), spots.mask)
+        space, keypoints = _detect(faces[rows], settings)
+        return Features(gradients.descriptors(space, keypoints, settings.window_sigmas), keypoints.mask)
 
     return by_parts(describe, faces, _bytes_each(faces, _layout(faces, settings), settings.count))
 
 
+@checked
 def descriptors_at(
     faces: Faces, xy_mm: Tensor, sigma_px: float, images: Tensor | None = None, window_sigmas: float = 12.0
 ) -> Features:
@@ -68,19 +70,22 @@ def descriptors_at(
     """
     if not sigma_px >= 0.6:
         raise FacetorchError(f"sigma_px={sigma_px}: a descriptor needs a scale of at least 0.6 pixels")
+    if not 0 < window_sigmas < math.inf:
+        raise FacetorchError(f"window_sigmas={window_sigmas}: give the side of the described square, such as 12")
+    if images is not None and images.shape != faces.depth.shape:
+        raise FacetorchError(f"images must be {list(faces.depth.shape)} like the faces, not {list(images.shape)}")
     height, width = faces.depth.shape[1:]
     layout = (Octave(0, height, width, 1.0, (sigma_px,)),)
-    xy_mm = xy_mm.to(faces.depth).expand(len(faces), -1, -1)
+    xy_mm = for_each_face(faces, xy_mm)
 
     def describe(rows: slice) -> Features:
         part = faces[rows]
-        column, row = to_pixels(part, xy_mm[rows]).unbind(-1)
-        zero = torch.zeros_like(column)
-        start = zero.long()
-        spots = Spots(start, start + height, start + width, zero + 1, column, row, zero + sigma_px, zero, zero == 0)
+        keypoints = LevelKeypoints.upright(to_pixels(part, xy_mm[rows]), sigma_px, height, width)
         space = scale_space.gaussian_levels(equalized(part) if images is None else images[rows].float(), layout)
-        mask = on_face(part, xy_mm[rows]) & (part.textured[:, None] | (images is not None))
-        return Features(gradients.descriptors(space, spots, window_sigmas), mask)
+        mask = on_face(part, xy_mm[rows])
+        if images is None:
+            mask &= part.textured[:, None]
+        return Features(gradients.descriptors(space, keypoints, window_sigmas), mask)
 
     return by_parts(describe, faces, _bytes_each(faces, layout, xy_mm.shape[1]))
 
@@ -89,16 +94,18 @@ def _layout(faces: Faces, settings: Sift) -> tuple[Octave, ...]:
     return scale_space.octaves(faces.depth.shape[1], faces.depth.shape[2], settings.upsample)
 
 
-def _detect(faces: Faces, settings: Sift) -> tuple[Tensor, Spots]:
+def _detect(faces: Faces, settings: Sift) -> tuple[Tensor, LevelKeypoints]:
     layout = _layout(faces, settings)
     space = scale_space.gaussian_levels(equalized(faces), layout)
     mask = faces.mask & faces.textured[:, None, None]
     slots = CANDIDATES * max(settings.count, Sift.model_fields["count"].default)
-    keys = keypoints.extrema(space, layout, mask, 0.5 * settings.contrast / LAYERS, slots)
-    spots = keypoints.refine(space, layout, keys, settings.contrast, settings.edge_ratio)
-    spots = replace(spots, mask=spots.mask & on_face(faces, to_mm(faces, spots.pixels.nan_to_num(-1, -1, -1))))
-    spots = keypoints.first(spots, settings.count)
-    return space, keypoints.orient(spots, gradients.orientations(space, spots))
+    keys = extrema(space, layout, mask, 0.5 * settings.contrast / LAYERS, slots)
+    keypoints = refine(space, layout, keys, settings.contrast, settings.edge_ratio)
+    keypoints = replace(
+        keypoints, mask=keypoints.mask & on_face(faces, to_mm(faces, keypoints.pixels.nan_to_num(-1, -1, -1)))
+    )
+    keypoints = first_filled(keypoints, settings.count)
+    return space, orient(keypoints, gradients.orientations(space, keypoints))
 
 
 def _bytes_each(faces: Faces, layout: tuple[Octave, ...], count: int) -> int:

@@ -9,8 +9,13 @@ RIDGE = 1e-4  # of the mean variance
 def principal_axes(residuals: Tensor, count: int) -> Tensor:
     """The `count` main axes [D, count] of vectors [..., D]."""
     flat = residuals.flatten(0, -2)
-    axes = torch.linalg.eigh((flat.T @ flat).double().cpu()).eigenvectors.flip(1)[:, :count]
-    return (axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()).to(residuals)
+    return eigenvectors((flat.T @ flat).double().cpu())[:, :count].to(residuals)
+
+
+def eigenvectors(covariance: Tensor) -> Tensor:
+    """As columns, largest eigenvalue first, each with its largest entry positive."""
+    vectors = torch.linalg.eigh(covariance).eigenvectors.flip(1)
+    return vectors * vectors.gather(0, vectors.abs().argmax(0, keepdim=True)).sign()
 
 
 def point_covariances(differences: Tensor) -> Tensor:

@@ -25,7 +25,11 @@ MATCHER = Kernel(rounds.pair_sums, numba="facetorch.matching.cpu", triton="facet
 def backend_name(device: torch.device | str) -> str:
     """The matcher that `match` uses on `device`: `numba` on a CPU, `triton` on CUDA once it has passed its check
     against the torch form there, and otherwise `torch`."""
-    return MATCHER.backend(torch.device(device))
+    try:
+        device = torch.device(device)
+    except RuntimeError as error:
+        raise FacetorchError(f"device={device}: use cpu, cuda or cuda:N") from error
+    return MATCHER.backend(device)
 
 
 @checked
@@ -37,7 +41,7 @@ def match(
     probe_mask: Tensor | None = None,
     gallery_mask: Tensor | None = None,
     *,
-    penalty: float = PENALTY,
+    penalty: float | Tensor = PENALTY,
     backend: Backend = "auto",
 ) -> Tensor:
     """Mean of the `best` smallest one-to-one Euclidean distances between each two faces (Mian et al., section 3.4).
@@ -62,7 +66,8 @@ def match(
             for start in range(top if b is a else 0, len(b), BLOCK):
                 columns = slice(start, start + BLOCK)
                 right = left if b is a and start == top else b[columns]
-                scores[rows, columns] = block = _block(pair_sums, left, right, int(best), penalty)
+                block = _block(pair_sums, left, right, int(best), float(penalty))
+                scores[rows, columns] = block
                 if b is a:
                     scores[columns, rows] = block.T
     return scores

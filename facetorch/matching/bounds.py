@@ -85,7 +85,7 @@ def bounded_sums(kernel: Kernel, costs: Costs, a: Features, b: Features, pairs: 
     whole = Shortener(centre, RADIUS / max(radius, 1e-12))
 
     entries, depth = a.values.shape[1] * b.values.shape[1], len(centre)
-    short = _cheapest(whole, left, right, costs, a, b, pairs.shape[1], best)
+    short = cheapest_shortener(whole, left, right, costs, a, b, pairs.shape[1], best)
     if short is whole:
         return kernel(whole, pairs, entries)
     # A pair is given up once its true distances have cost as much as its whole product would.
@@ -105,7 +105,7 @@ def _sample(side: Features) -> Tensor:
     return side.values.flatten(0, 1).index_select(0, valid)
 
 
-def _cheapest(
+def cheapest_shortener(
     whole: Shortener, left: Tensor, right: Tensor, costs: Costs, a: Features, b: Features, pairs: int, best: int
 ) -> Shortener:
     """Try each width on the two samples, as if they were a pair of faces."""
@@ -119,7 +119,7 @@ def _cheapest(
         return whole
     if b is a:
         left, right = left[::2], left[1::2]
-    axes = _principal_axes(whole(torch.cat([left, right])), widths[-1])
+    axes = rough_axes(whole(torch.cat([left, right])), widths[-1])
     true = torch.cdist(whole(left), whole(right))
     last_pick = true.amin(1).quantile(min(1.5 * best / min(height, columns), 0.95))
     for width in widths:
@@ -133,7 +133,7 @@ def _cheapest(
     return choice
 
 
-def _principal_axes(sample: Tensor, count: int) -> Tensor:
+def rough_axes(sample: Tensor, count: int) -> Tensor:
     """[D, count], by subspace iteration from some of the sample's own rows. Rough axes only loosen the bounds."""
     axes = sample[:: len(sample) // count][:count].T
     for _ in range(2):

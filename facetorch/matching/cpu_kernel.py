@@ -13,6 +13,7 @@ import torch
 from numba import njit
 from numpy import float32, int32, int64, ndarray, uint32, uint64
 
+from facetorch.jit import OPTIONS
 from facetorch.matching import simd
 from facetorch.matching.simd import LANES
 
@@ -62,7 +63,7 @@ def new_scratch(height: int, width: int, words: int) -> Scratch:
 
 # Nothing below allocates, so it can do without reference counts, which are atomic and shared between threads.
 # Unsigned indices spare numba's test for negative ones.
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+_OPTIONS: dict[str, Any] = OPTIONS | {"_nrt": False}
 _INNER: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _compiled: Any = njit(**_OPTIONS, **_INNER)
 

@@ -74,12 +74,10 @@ def launch_sizes(height: int, width: int, depth: int, short: int) -> dict[str, A
     warps = min(max(triton.next_power_of_2(max(height, width)) // 512, 4 if short > 128 else 1), 16)
     tile = 64 if warps >= 4 else 32
     rows, columns = (triton.cdiv(count, tile) * tile for count in (height, width))
-    return {
-        **{"HEIGHT": height, "WIDTH": width, "DEPTH": depth, "SHORT": short, "ROWS": rows, "COLUMNS": columns},
-        **{"ROW_LANES": triton.next_power_of_2(rows), "COLUMN_LANES": triton.next_power_of_2(columns)},
-        **{"DEPTH_LANES": min(triton.next_power_of_2(depth), 1024), "TILE": tile, "CHUNK": 32 if short % 64 else 64},
-        **{"num_warps": warps, "num_stages": 2},
-    }
+    sizes = {"HEIGHT": height, "WIDTH": width, "DEPTH": depth, "SHORT": short, "ROWS": rows, "COLUMNS": columns}
+    sizes |= {"ROW_LANES": triton.next_power_of_2(rows), "COLUMN_LANES": triton.next_power_of_2(columns)}
+    sizes |= {"DEPTH_LANES": min(triton.next_power_of_2(depth), 1024), "TILE": tile, "CHUNK": 32 if short % 64 else 64}
+    return sizes | {"num_warps": warps, "num_stages": 2}
 
 
 @triton.jit(do_not_specialize=["best", "patience"])

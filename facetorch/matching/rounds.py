@@ -51,22 +51,21 @@ def greedy(distances: Tensor, best: int) -> tuple[Tensor, Tensor, Tensor]:
     An entry that is the smallest of both its row and its column is one that greedy picks, so each round takes all of
     those. Rounds go on until no remaining entry is smaller than the last pick. Missing picks are infinite.
     """
-    count, height, _ = distances.shape
+    count, height, width = distances.shape
     best = min(best, height)
     picked = distances.new_full((count, height), torch.inf)  # by row
     partners = torch.zeros_like(picked, dtype=torch.int64)
-    rows = torch.arange(height, device=distances.device)
+    every_row = torch.arange(height, device=distances.device)
+    every_column = torch.arange(width, device=distances.device)
     while True:
         nearest, columns = distances.min(2)  # [N, K]
         last = picked.kthvalue(best, 1, keepdim=True).values
         if not ((nearest <= last) & nearest.isfinite()).any():
             break
         owners = distances.min(1).indices  # [N, L]
-        mutual = (owners.gather(1, columns) == rows) & nearest.isfinite()
+        mutual = (owners.gather(1, columns) == every_row) & nearest.isfinite()
         picked, partners = nearest.where(mutual, picked), columns.where(mutual, partners)
-        taken = mutual.gather(1, owners) & (
-            columns.gather(1, owners) == torch.arange(owners.shape[1], device=rows.device)
-        )
+        taken = mutual.gather(1, owners) & (columns.gather(1, owners) == every_column)
         distances.masked_fill_(mutual[:, :, None] | taken[:, None, :], torch.inf)
     picked, order = (part[:, :best] for part in picked.sort(dim=1, stable=True))
     return order, partners.gather(1, order), picked

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from facetorch.checks import checked
 from facetorch.face import Batch
 from facetorch.kernels import twins
 from facetorch.mesh import surface_points
@@ -33,6 +34,7 @@ class Cloud:
         return self.points.shape[1]
 
 
+@checked
 def prepare(scan: Scan) -> Cloud:
     """The per-scan work that comes before batching. Reader threads do it while the device is busy."""
     low, high = _box(scan.points.numpy())

@@ -2,6 +2,7 @@
 
 import math
 
+from facetorch.checks import checked
 from facetorch.face import Faces, Status
 from facetorch.normalize.units import UNITS_MM
 from facetorch.normalize.views import AXES
@@ -17,6 +18,7 @@ REASONS = {
 }
 
 
+@checked
 def scan_reports(faces: Faces) -> list[dict[str, str | float]]:
     """One row of `scans.csv` for each face. What is unknown is empty."""
     rows = []

@@ -1,11 +1,12 @@
 """Normalisation from end to end: pad, locate, correct the pose, resample."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
 
+from facetorch.checks import check, checked
 from facetorch.devices import batch_size, even_size, full_precision, in_batches, resolve_device, thread_pool
 from facetorch.errors import FacetorchError
 from facetorch.face import Faces, Status
@@ -26,12 +27,15 @@ BYTES_PER_POINT, BYTES_PER_SCAN = 48, 2 << 20
 UNREAD = Cloud(torch.empty(3, 0, device="cpu"), None, np.zeros(3), np.zeros(3), None, 0)
 
 
+@checked
 @full_precision()
 def normalize(
-    scans: Sequence[Scan | Cloud | None], settings: Normalize | None = None, device: torch.device | str = "cpu"
+    scans: Iterable[Scan | Cloud | None], settings: Normalize | None = None, device: torch.device | str = "cpu"
 ) -> Faces:
     """Frontal range images of any number of scans, on `device`. `None` stands for a scan that could not be read."""
     settings, device = settings or Normalize(), resolve_device(device)
+    scans = list(scans)
+    check("normalize: scans", scans, Sequence[Scan | Cloud | None])
     if not scans:
         raise FacetorchError("there are no scans to normalise")
     cores = torch.get_num_threads()

@@ -87,6 +87,8 @@ def test_running_out_of_memory_shrinks_the_batch(monkeypatch):
     assert torch.equal(batches.by_parts(work, FACES, 1).values, FACES.depth)
 
 
-def test_importing_the_channels_loads_neither_numba_nor_kornia():
-    code = "import sys, facetorch.methods.mian, facetorch.methods.gervei; print({'numba', 'kornia'} & {*sys.modules})"
+def test_importing_the_features_loads_neither_numba_nor_kornia():
+    code = (
+        "import sys, facetorch.features.lattice, facetorch.features.pca2d; print({'numba', 'kornia'} & {*sys.modules})"
+    )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.strip() == "set()"

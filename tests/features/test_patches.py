@@ -6,10 +6,10 @@ import torch
 from scipy.interpolate import griddata
 from scipy.spatial.transform import Rotation
 
-from facetorch.features import heights, patches
 from facetorch.features.patches import Patches, patch_frames, patch_points, patches_at, to_square
 from facetorch.features.points import Points
 from facetorch.features.sift import Keypoints, Sift, find_keypoints
+from facetorch.kernels import torch_forms
 from tests.features.surfaces import bumps, grid_mm, make_faces, people, turned
 
 XY_MM = np.array([[12.0, 5], [-20.5, 18.25], [25, -22], [-8, -30], [3, 28], [-30, -4]])
@@ -145,12 +145,12 @@ def test_given_points_off_the_face_are_masked():
 
 
 @pytest.mark.parametrize("settings", [Patches(), Patches(samples=7, radius_mm=45, sphere=False), Patches(exact=False)])
-def test_the_cpu_kernel_equals_its_torch_twin(settings, monkeypatch):
+def test_the_cpu_kernel_equals_its_torch_twin(settings):
     faces = people(2)
     faces.depth[1] *= 3  # steep enough to need the safeguards
     points = patch_points(faces, settings)
     fast = patches_at(faces, points, settings).values
-    monkeypatch.setattr(patches, "heights", heights.heights_torch)
-    difference = (patches_at(faces, points, settings).values - fast).abs()
+    with torch_forms():
+        difference = (patches_at(faces, points, settings).values - fast).abs()
     assert (difference < 0.01).float().mean() > 0.999
     assert difference.mean() < 1e-3

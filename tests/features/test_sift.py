@@ -45,7 +45,7 @@ def test_grey_is_opencvs_luma():
 
 def test_levels_are_gaussian_blurs(device, form):
     image, layout = equalized(FACE), octaves(121, 121, upsample=False)
-    space = sift.kernels(device).blur(image.to(device), layout).cpu()
+    space = gaussian_levels(image.to(device), layout).cpu()
     for octave in layout[:2]:
         step = int(octave.step)
         for level, sigma in zip(octave.of(space)[0], octave.sigmas, strict=True):
@@ -138,7 +138,7 @@ def test_the_cpu_kernels_equal_their_torch_twins(height, width, upsample):
     assert (space != expected).sum() <= 1e-4 * space.numel()
     keys = keypoints.extrema(space, layout, mask, 0.005, 60)
     assert torch.equal(keys, plain(keypoints.extrema, space, layout, mask, 0.005, 60))
-    found = keypoints.first(keypoints.refine(space, layout, keys, 0.04, 10), 60)
+    found = keypoints.first_filled(keypoints.refine(space, layout, keys, 0.04, 10), 60)
     assert found.mask.any() == (height > 9)
     histograms = orientations(space, found)
     assert torch.allclose(histograms, plain(orientations, space, found), atol=3e-5)

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from facetorch import Features, match
+from facetorch.kernels import triton_fault
 from facetorch.matching import gpu
 from tests.matching.oracle import greedy_scores
 from tests.matching.samples import integers, noise, ragged, smooth
@@ -24,7 +25,7 @@ def assert_greedy(*arguments):
 @pytest.fixture
 def launches(monkeypatch):
     """The pairs and the short vectors' length of each launch. One with more than 3 pairs runs out of memory."""
-    assert backends.triton_fault(CPU) == ""
+    assert triton_fault(gpu.__name__, CPU) == ""
     kernel, seen = gpu.match_pair, []
 
     class Cramped:
@@ -73,7 +74,7 @@ def test_the_papers_size_on_short_vectors(launches):
 def test_a_pair_that_runs_out_of_patience_is_done_at_full_width(launches, monkeypatch):
     a, b = (Features(noise(1, 40, 256, seed=seed), torch.ones(1, 40, dtype=torch.bool)) for seed in (0, 1))
     monkeypatch.setattr(
-        "facetorch.matching.bounds._cheapest", lambda whole, *_: replace(whole, axes=torch.zeros(256, 32))
+        "facetorch.matching.bounds.cheapest_shortener", lambda whole, *_: replace(whole, axes=torch.zeros(256, 32))
     )
     sums = gpu.pair_sums(a, b, torch.tensor([[0], [0]]), 5)
     assert launches == [(1, 32), (1, 256)]

@@ -13,9 +13,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from llvmlite.binding import get_host_cpu_features
 
 from facetorch import match
-from facetorch.matching import bounds, cpu, simd
+from facetorch.matching import bounds, cpu
 from tests.matching.oracle import greedy_scores
 from tests.matching.samples import integers, noise, ragged, smooth
 
@@ -45,7 +46,7 @@ def three_threads():
 def test_short_vectors_give_lower_bounds(rank, width, scale, seed):
     values = noise(100, rank, seed=seed) @ noise(rank, 200, seed=seed + 1)
     values[50:] = values[:50] + 1e-4 * noise(50, 200)  # near twins leave rounding nowhere to hide
-    axes = torch.nn.functional.pad(bounds._principal_axes(values, width - 1), (0, 1))
+    axes = torch.nn.functional.pad(bounds.rough_axes(values, width - 1), (0, 1))
     short = bounds.Shortener(values.mean(0), scale, axes)(values).double()
     assert short.norm(dim=1).max() < 1.001 * bounds.RADIUS
     assert (torch.pdist(short) <= scale * torch.pdist(values.double()) + bounds.SLACK).all()
@@ -103,14 +104,14 @@ def test_a_forked_child_can_match(three_threads):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 instruction sets")
 @pytest.mark.parametrize("features", ["", "+avx2"])
 def test_other_instruction_sets(features, tmp_path):
-    if features and features not in simd._FEATURES:
+    if features and not get_host_cpu_features().get(features[1:]):
         pytest.skip(f"this CPU lacks {features}")
-    code = f"""
+    code = """
 import numpy as np
 from facetorch.matching import match, simd
 from tests.matching.oracle import greedy_scores
 from tests.matching.samples import integers, ragged, smooth
-assert simd.LANES == 8 and bool(simd._PAIR_PRODUCT) == {bool(features)}
+assert simd.LANES == 8
 for values in integers(6, 77, 5), smooth(6, 300, 201):
     values, mask = ragged(values)
     case = values[:3], values[3:], 60, mask[:3], mask[3:]

@@ -113,8 +113,8 @@ def test_one_tensor_with_two_masks_is_not_symmetric(score):
 
 
 def test_all_against_all_computes_half(monkeypatch):
-    counts, real = [], rounds.pair_sums
-    monkeypatch.setattr(rounds, "pair_sums", lambda *given: counts.append(given[2].shape[1]) or real(*given))
+    counts, real = [], rounds.picks
+    monkeypatch.setattr(rounds, "picks", lambda a, b, best: counts.append(len(a)) or real(a, b, best))
     values = noise(10, 5, 3)
     match(values, values, 3, backend="torch")
     assert counts == [55]
@@ -183,7 +183,7 @@ def spoilt(value):
     ("change", "message"),
     [
         ({"probes": torch.zeros(5, 3)}, r"probes must be \[faces"),
-        ({"probes": np.zeros((2, 5, 3))}, "torch tensor"),
+        ({"probes": np.zeros((2, 5, 3))}, "torch.as_tensor"),
         ({"gallery": torch.zeros(2, 5, 4)}, "differ in feature length"),
         ({"gallery": torch.zeros(1, 20000, 3)}, "the limit is"),
         ({"gallery": spoilt(torch.nan)}, r"gallery\[1, 4\] holds NaN"),
@@ -192,9 +192,9 @@ def spoilt(value):
         ({"probe_mask": torch.ones(2, 4, dtype=torch.bool)}, "mask of probes"),
         ({"gallery_mask": torch.ones(2, 5)}, "mask of gallery"),
         ({"best": 0}, "best=0"),
-        ({"best": 2.5}, "best=2.5"),
+        ({"best": 2.5}, "best must be int"),
         ({"penalty": torch.nan}, "penalty=nan"),
-        ({"backend": "fast"}, "backend=fast"),
+        ({"backend": "fast"}, "backend must be one of"),
     ],
 )
 def test_bad_input_is_named(change, message):
