@@ -97,7 +97,7 @@ command.epilog = """examples:
   facetorch inspect face.ply normalize=template       one scan
   facetorch inspect FRGC dataset=frgc --only 04201d   the scans whose paths hold this text"""
 
-command = Command("summarize", "sweep", "one table and one picture of a sweep")
+command = Command("summarize", "summarize", "one table and one picture of a sweep")
 command.add_argument("folder", type=path, metavar="SWEEP_DIR", help="the --out of a sweep, finished or not")
 command.add_argument("--metric", help="the column of summary.csv to draw (by default, rank-1 of every channel)")
 

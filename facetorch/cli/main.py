@@ -13,7 +13,7 @@ from facetorch import __version__
 from facetorch.cli.arguments import COMMANDS
 from facetorch.errors import FacetorchError
 
-QUICK = ("identify", "verify", "people")  # their time is mostly start-up
+QUICK = ("identify", "verify", "people", "summarize")  # their time is mostly start-up
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -34,9 +34,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="facetorch: warning: %(message)s")
     if argv is None:  # the process is the command's own
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-        if name in QUICK:  # torch and numba make many lasting objects, which the collector would search again and again
+        # torch and numba make many lasting objects, which the collector would search again and again.
+        atexit.register(gc.freeze)
+        if name in QUICK:
             gc.set_threshold(200_000)
-            atexit.register(gc.freeze)
     try:
         args = COMMANDS[name].parse(words[1:])
         run = getattr(import_module(f"facetorch.cli.{COMMANDS[name].module}"), name)

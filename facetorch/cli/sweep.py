@@ -1,7 +1,6 @@
-"""`facetorch evaluate -m`, and `facetorch summarize`."""
+"""`facetorch evaluate -m`: a job for each point of a grid, or of a search."""
 
 import copy
-from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,13 +17,13 @@ from facetorch.cli.config import load
 from facetorch.cli.jobs import Data, run_jobs
 from facetorch.cli.launchers import Launcher
 from facetorch.cli.schema import NOT_IN_RESULTS, Config
+from facetorch.cli.summarize import write_summary
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import read_metrics
 from facetorch.pipeline.job import Job, file_name
-from facetorch.report.formats import as_text
 from facetorch.storage.jobs import state
 from facetorch.storage.keys import key, within
-from facetorch.sweeps.summary import Summary, check_free, measures, text
+from facetorch.sweeps.summary import check_free, measures, text
 
 
 class Sweep:
@@ -57,7 +56,7 @@ class Sweep:
             self._run_points(self.files.grid([*self.params, *self.overrides]))
         else:
             self._search()
-        _write_summary(self.out)
+        write_summary(self.out)
         return int(any(state(folder) != "ok" for folder in self.folders))
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> list[JobReturn]:
@@ -119,15 +118,3 @@ def _objective(job: Job, name: str) -> float:
     if column not in values:
         raise FacetorchError(f"objective={name}: this run has no such figure; see the columns of summary.csv")
     return values[column]
-
-
-def summarize(args: Namespace) -> int:
-    summary = _write_summary(args.folder, args.metric)
-    return int(any(job.status == "failed" for job in summary.jobs))
-
-
-def _write_summary(folder: Path, metric: str | None = None) -> Summary:
-    summary = Summary(folder)
-    written = summary.save(metric)
-    print(f"\n{as_text(summary.table(metric))}\n\nSummary: {', '.join(map(str, written))}")
-    return summary
