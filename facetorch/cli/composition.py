@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -17,10 +17,11 @@ from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.plugins.search_path_plugin import SearchPathPlugin
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
+from facetorch.cli.targets import escape, with_defaults
 from facetorch.errors import FacetorchError
 
 HYDRA_KEYS = r"hydra[./](launcher|sweeper|searchpath)\b"
@@ -32,6 +33,15 @@ class ShippedConfigs(SearchPathPlugin):
 
     def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
         search_path.append("facetorch", "pkg://facetorch.conf")
+
+
+@dataclass(frozen=True)
+class Composition:
+    """What a choice of YAML files gives."""
+
+    tree: dict[str, Any]  # every setting: those that the files leave out have Python's defaults
+    choices: dict[str, str | None]  # the file of each group
+    config: DictConfig  # as Hydra composed it; its `hydra` node has the launcher and the sweeper
 
 
 class ConfigFiles:
@@ -55,7 +65,7 @@ class ConfigFiles:
         """Whether an override chooses a group's file or sets one of Hydra's own keys."""
         return self.parse(line).is_hydra_override() or bool(self.options(self.key(line)))
 
-    def compose(self, lines: Sequence[str]) -> DictConfig:
+    def compose(self, lines: Sequence[str]) -> Composition:
         """The config after those of `lines` that are for Hydra. Do not change it: it is shared."""
         return self._composed(tuple(filter(self.is_for_hydra, lines)))
 
@@ -96,9 +106,15 @@ class ConfigFiles:
             raise FacetorchError(f"{line}: only Hydra's launcher and sweeper keys apply; use --out for the folder")
         return override
 
-    def _compose(self, lines: tuple[str, ...]) -> DictConfig:
+    def _compose(self, lines: tuple[str, ...]) -> Composition:
         with self._initialized(), errors_as_one_line():
-            return hydra.compose("config", list(lines), return_hydra_config=True)
+            config = hydra.compose("config", list(lines), return_hydra_config=True)
+        tree: Any = OmegaConf.to_container(config)
+        choices = tree.pop("hydra")["runtime"]["choices"]
+        if choices.get("normalize") is None:  # the method supplies the pose, once it is built
+            tree["normalize"] = {"_target_": "facetorch.normalize.Normalize", "pose": None} | tree.get("normalize", {})
+        own = {group: name for group, name in choices.items() if not group.startswith("hydra/")}
+        return Composition(with_defaults(tree), own, config)
 
 
 @contextmanager
@@ -123,12 +139,3 @@ def errors_as_one_line() -> Iterator[None]:
 def quote(text: str) -> str:
     """`text` as the value of an override."""
     return "'" + re.sub(r"(\\*)('|\Z)", lambda found: found[1] * 2 + (found[2] and "\\'"), escape(text)) + "'"
-
-
-def escape(value: Any) -> Any:
-    """A JSON value with its text safe from OmegaConf's `${...}`."""
-    if isinstance(value, dict):
-        return {name: escape(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return [escape(item) for item in value]
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value

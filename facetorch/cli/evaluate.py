@@ -31,7 +31,7 @@ def evaluate(args: Namespace) -> int:
         print(OmegaConf.to_yaml(tree), end="")
         return 0
 
-    launcher = Launcher(files.compose(args.overrides).hydra.launcher)
+    launcher = Launcher(files.compose(args.overrides).config.hydra.launcher)
     launcher.check_device(config.device)
     job = data.job(config, args.out or RUNS)
     if args.out is None:

@@ -12,12 +12,13 @@ from hydra.types import HydraContext
 from omegaconf import OmegaConf
 
 from facetorch.cli.arguments import RUNS
-from facetorch.cli.composition import ConfigFiles, escape
+from facetorch.cli.composition import ConfigFiles
 from facetorch.cli.config import load
 from facetorch.cli.jobs import Data, run_jobs
 from facetorch.cli.launchers import Launcher
 from facetorch.cli.schema import NOT_IN_RESULTS, Config
 from facetorch.cli.summarize import write_summary
+from facetorch.cli.targets import escape
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import read_metrics
 from facetorch.pipeline.job import Job, file_name
@@ -36,7 +37,7 @@ class Sweep:
         for line in varied:
             if files.parse(line).is_hydra_override():
                 raise FacetorchError(f"{line}: Hydra's own keys cannot be swept")
-        self.first = files.compose(files.grid(list(filter(files.is_for_hydra, overrides)))[0])
+        self.first = files.compose(files.grid(list(filter(files.is_for_hydra, overrides)))[0]).config
         self.launcher = Launcher(self.first.hydra.launcher)
         params: Any = OmegaConf.to_container(self.first.hydra.sweeper.get("params") or OmegaConf.create())
         self.params = [f"{name}={value}" for name, value in params.items()]
@@ -100,7 +101,7 @@ class Sweep:
     def _config(self, point: Sequence[str]) -> Config:
         config, _ = load(self.files, point)
         self.launcher.check_device(config.device)
-        own = self.files.compose(point).hydra
+        own = self.files.compose(point).config.hydra
         for part in "launcher", "sweeper":
             if OmegaConf.to_container(own[part]) != OmegaConf.to_container(self.first.hydra[part]):
                 job = " ".join(line for line in point if self.files.key(line) in self.swept)

@@ -157,7 +157,7 @@ class Summary:
             notes.append("These faces are synthetic: the rates say nothing about real scans.")
         for job in self.jobs:
             if job.status != "ok":
-                notes.append(f"{job.about['job']}: {job.about['error'] or 'incomplete; repeat the sweep to resume it'}")
+                notes.append(f"{job.about['job']}: {job.status}; {job.about['error'] or 'repeat the sweep to resume'}")
         return Table([*self.axes, "Jobs", *shown, "Seconds"], rows, len(self.axes) + 1, footnotes(rows), notes)
 
 

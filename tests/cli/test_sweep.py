@@ -166,3 +166,14 @@ def test_swept_files_that_disagree_on_the_launcher_or_sweeper_are_refused(cli, t
 def test_the_command_lines_launcher_wins_over_swept_files(sweep, launching_methods):
     status, _, rows = sweep("method=toy,step4", "hydra/launcher=basic", "--out", "out")
     assert status == 0 and len(rows) == 2 and not Path("out/.submitit").exists()
+
+
+def test_any_channel_and_its_weight_can_be_swept(sweep, toy):
+    channel = "{_target_: tests.pipeline.toy.Centred}"
+    channels = "".join(f"\n{name}: {channel}" for name in ("shape", "fine", "coarse"))
+    write(Path(toy[1], "method/three.yaml"), f"_target_: facetorch.methods.method.Method{channels}")
+    words = "method.coarse.step=16,32", "method.weights.coarse=0,2", "objective=coarse.all.rank1"
+    status, _, rows = sweep("method=three", *words)
+    assert status == 0 and [float(row["method.weights.coarse"]) for row in rows] == [0, 2, 0, 2]
+    fused = [Run.load(row["folder"]).scores.channels["fused"] for row in rows]
+    assert fused[0].allclose(fused[2]) and not fused[1].allclose(fused[3])
