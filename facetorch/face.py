@@ -8,6 +8,8 @@ from typing import Literal, Self
 import torch
 from torch import Tensor
 
+from facetorch.errors import FacetorchError
+
 Pose = Literal["hotelling", "template", "otsu"]  # the ways to normalise a face
 
 
@@ -40,6 +42,8 @@ class Batch:
 
     @classmethod
     def cat(cls, parts: Sequence[Self]) -> Self:
+        if not parts or not all(isinstance(part, cls) for part in parts):
+            raise FacetorchError(f"{cls.__name__}.cat takes a list of one or more {cls.__name__}")
         return cls(**{name: torch.cat([getattr(part, name) for part in parts]) for name in parts[0].tensors()})
 
 
@@ -89,6 +93,10 @@ class Features(Batch):
 
     values: Tensor  # [B, K, D]
     mask: Tensor  # [B, K] bool
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.values, Tensor) or not isinstance(self.mask, Tensor):
+            raise FacetorchError("Features takes two tensors, values [B, K, D] and a mask [B, K]; see torch.as_tensor")
 
 
 def numbered(keys: Sequence[Hashable]) -> Tensor:

@@ -17,7 +17,8 @@ from facetorch.report.formats import printable
 def _check_spellings(contents: Contents, subjects: Sequence[str]) -> None:
     spellings = {scan.subject.casefold(): scan.subject for scan in contents.scans}
     for subject in subjects:
-        if (other := spellings.setdefault(subject.casefold(), subject)) != subject:
+        other = spellings.setdefault(subject.casefold(), subject)
+        if other != subject:
             raise FacetorchError(
                 f"the subjects {subject!r} and {other!r} differ only in letter case; "
                 "spell one person one way, and two people differently"
@@ -61,8 +62,7 @@ def admit(
                 present.add((digest, train))
                 people.add(subject)
                 face = contents.write_face(batch.faces, row)
-                source = printable(path)
                 entry = StoredScan(
-                    subject=subject, train=train, source=source, digest=digest, textured=textured, face=face
+                    subject=subject, train=train, source=printable(path), digest=digest, textured=textured, face=face
                 )
                 yield place, Enrolment(path, subject, "training" if train else "enrolled"), entry

@@ -84,7 +84,7 @@ class Contents:
         recognizer, fitted = Recognizer(method, device), self._groups(self.derived.fitted)
         recognizer.channels = {name: method.channels[name] for name in self.derived.channels}
         recognizer.fitted = {name: fitted.get(name, {}) for name in self.derived.channels}
-        recognizer.statistics = self.derived.statistics
+        recognizer.statistics = dict(self.derived.statistics)
         return recognizer
 
     def fit(self, recognizer: Recognizer, scans: Sequence[StoredScan]) -> None:

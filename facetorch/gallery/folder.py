@@ -53,7 +53,8 @@ class Folder:
     def parse(self, text: bytes) -> Index:
         try:
             content = json.loads(text)
-            if (version := content["facetorch_gallery"]) > FORMAT:
+            version = content["facetorch_gallery"]
+            if version > FORMAT:
                 raise FacetorchError(
                     f"{self.path}: this gallery has format {version}, and this release reads up to {FORMAT}; "
                     "upgrade facetorch"

@@ -4,11 +4,13 @@ import logging
 import math
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
+import torch
+
+from facetorch.checks import checked
 from facetorch.datasets import Auto, Dataset
 from facetorch.datasets.names import natural
 from facetorch.devices import resolve_device
@@ -45,7 +47,6 @@ class _Ready:
 
     stored: Contents
     current: Contents  # the same, unless other code made its features
-    setup: Setup
     everyone: Search | None = None
 
 
@@ -56,6 +57,7 @@ class Gallery:
     load only facetorch's own classes, those of `method`, and those in the modules that `allow_imports` names.
     """
 
+    @checked
     def __init__(
         self,
         path: str | os.PathLike[str],
@@ -63,8 +65,8 @@ class Gallery:
         *,
         normalize: Normalize | None = None,
         reader: FileReader | None = None,
-        device: str = "auto",
-        allow_imports: Collection[str] = (),
+        device: str | torch.device = "auto",
+        allow_imports: str | Iterable[str] = (),
         progress: bool = False,
         method_name: str = "",
     ) -> None:
@@ -76,11 +78,13 @@ class Gallery:
         self._history = History(Folder(self.path))
         self._last_updater: tuple[object, Updater] | None = None
         self._ready: _Ready | None = None
-        if (contents := self._history.latest()) is not None and any(self._given):
-            self._setup(contents)
+        contents = self._history.latest()
+        if any(self._given):
+            self._setup(contents)  # refuses settings that contradict the stored ones
 
+    @checked
     def enroll(
-        self, data: Probe | Sequence[Probe], subject: str | Sequence[str] | None = None, dataset: Dataset | None = None
+        self, data: Probe | Iterable[Probe], subject: str | Iterable[str] | None = None, dataset: Dataset | None = None
     ) -> list[Enrolment]:
         """Add the scans in files, folders or manifests, or given as objects. A scan that fails does not stop the rest.
 
@@ -110,16 +114,21 @@ class Gallery:
             log.warning("%s: enrolled, but it cannot be searched yet: %s", self.path, error)
             return contents.changed(derived=None)
 
+    @checked
     def identify(
-        self, scans: Probe | Sequence[Probe], *, fpir: float = FPIR, top: int = TOP, threshold: float | None = None
+        self, scans: Probe | Iterable[Probe], *, fpir: float = FPIR, top: int = TOP, threshold: float | None = None
     ) -> list[Identification]:
         """Who is in each scan. `fpir` is the share of searches by strangers that may name someone."""
         return self._decide(scans, None, fpir, threshold, top)
 
-    def verify(self, subject: str, scan: Probe, *, far: float = FAR, threshold: float | None = None) -> Verification:
+    @checked
+    def verify(
+        self, subject: str, scan: Probe | Iterable[Probe], *, far: float = FAR, threshold: float | None = None
+    ) -> Verification:
         """Whether `scan` shows `subject`. `far` is the share of impostors' claims that may be accepted."""
         subject = subject_name(subject)
-        if len(found := self._decide(scan, subject, far, threshold, 1)) != 1:
+        found = self._decide(scan, subject, far, threshold, 1)
+        if len(found) != 1:
             raise FacetorchError(f"verify takes one scan, not {len(found)}")
         shared = {name: getattr(found[0], name) for name in Decision.__dataclass_fields__}
         distance = next((candidate.distance for candidate in found[0].candidates), None)
@@ -140,7 +149,8 @@ class Gallery:
         elif derived.calibration and derived.calibration.calibrated:
             thresholds = "calibrated"
         people = f"{counts.people:,} {'person' if counts.people == 1 else 'people'}"
-        return f"{self.path}: {people}, {counts.scans:,} scan{'s' * (counts.scans != 1)}; thresholds are {thresholds}."
+        noun = "scan" if counts.scans == 1 else "scans"
+        return f"{self.path}: {people}, {counts.scans:,} {noun}; thresholds are {thresholds}."
 
     def remove(self, *subjects: str) -> int:
         """Delete these people's faces and features, and fit and calibrate without them. Returns how many scans went."""
@@ -173,7 +183,7 @@ class Gallery:
         self._history.read(lambda contents: contents.check(thorough=True))
 
     def _decide(
-        self, scans: Probe | Sequence[Probe], subject: str | None, rate: float, threshold: float | None, top: int
+        self, scans: Probe | Iterable[Probe], subject: str | None, rate: float, threshold: float | None, top: int
     ) -> list[Identification]:
         if not 0 < rate < 1:
             raise FacetorchError(f"an error rate is a fraction between 0 and 1, such as 0.01 for 1%, not {rate}")
@@ -199,22 +209,24 @@ class Gallery:
             raise FacetorchError(f"{self.path}: nobody is enrolled")
         if subject is not None:
             self._check_known([subject], contents.enrolled)
-        ready = self._ready
-        if ready is None or ready.stored is not contents or not self._updater(ready.setup).is_current(ready.current):
-            setup = self._setup(contents)
+        setup = self._setup(contents)
+        updater, ready = self._updater(setup), self._ready
+        if ready is None or ready.stored is not contents or not updater.is_current(ready.current):
             contents.check()
-            ready = self._ready = _Ready(contents, self._updater(setup).for_reading(contents), setup)
-        recognizer = ready.current.recognizer(ready.setup.method, self._runtime.device)
+            ready = self._ready = _Ready(contents, updater.for_reading(contents))
+        recognizer = ready.current.recognizer(setup.method, self._runtime.device)
         if subject is not None:
-            return Search(ready.current, recognizer, subject), ready.setup
+            return Search(ready.current, recognizer, subject), setup
         ready.everyone = ready.everyone or Search(ready.current, recognizer)
-        return ready.everyone, ready.setup
+        return ready.everyone, setup
 
     def _setup(self, contents: Contents | None) -> Setup:
-        with self._naming():
-            if contents is None or contents.index.recipe is None:
-                return Setup.new(*self._given)
+        if contents is None or contents.index.recipe is None:
+            return Setup.new(*self._given)
+        try:
             return Setup.stored(contents.index.recipe, *self._given, self._allowed)
+        except FacetorchError as error:
+            raise FacetorchError(f"{self.path}: {error}") from error
 
     def _updater(self, setup: Setup) -> Updater:
         """Kept while nothing changes, because the code of a notebook gets a new hash each time that it is asked for."""
@@ -227,14 +239,6 @@ class Gallery:
         known = {scan.subject for scan in scans}
         for subject in sorted(set(subjects) - known):
             spelt = {name.casefold(): name for name in known}
-            advice = "".join(
-                f"; did you mean {spelt[name]!r}?" for name in get_close_matches(subject.casefold(), spelt, 1)
-            )
+            similar = get_close_matches(subject.casefold(), spelt, 1)
+            advice = f"; did you mean {spelt[similar[0]]!r}?" if similar else ""
             raise FacetorchError(f"{self.path}: nobody is enrolled as {subject!r}{advice}")
-
-    @contextmanager
-    def _naming(self) -> Iterator[None]:
-        try:
-            yield
-        except FacetorchError as error:
-            raise FacetorchError(f"{self.path}: {error}") from error

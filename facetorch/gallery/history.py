@@ -28,7 +28,8 @@ class History:
         return known[1]
 
     def existing(self) -> Contents:
-        if (contents := self.latest()) is None:
+        contents = self.latest()
+        if contents is None:
             raise FacetorchError(f"{self.folder.path}: there is no gallery here; `facetorch enroll` makes one")
         return contents
 

@@ -2,10 +2,11 @@
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from facetorch.checks import check
 from facetorch.datasets import Dataset, Record
 from facetorch.datasets.names import composed, stem
 from facetorch.errors import FacetorchError
@@ -46,24 +47,21 @@ def subject_name(text: str) -> str:
     return name
 
 
-def listed(data: Probe | Sequence[Probe]) -> list[Probe]:
+def listed(data: Probe | Iterable[Probe]) -> list[Probe]:
     """One element a scan or a path."""
-    given = [data] if isinstance(data, str | os.PathLike | Record | Scan | Faces) else list(data)
-    if odd := [item for item in given if not isinstance(item, str | os.PathLike | Record | Scan | Faces)]:
-        raise FacetorchError(f"expected a path, a Record, a Scan or Faces, not {type(odd[0]).__name__}")
-    return [one for item in given for one in (_rows(item) if isinstance(item, Faces) else [item])]
+    items: list[Probe] = []
+    for item in [data] if isinstance(data, str | os.PathLike | Item) else data:
+        check("each scan", item, Probe)
+        items += [item[row : row + 1] for row in range(len(item))] if isinstance(item, Faces) else [item]
+    return items
 
 
-def _rows(faces: Faces) -> list[Probe]:
-    return [faces[row : row + 1] for row in range(len(faces))]
-
-
-def probe_items(data: Probe | Sequence[Probe], reader: FileReader) -> list[Item]:
+def probe_items(data: Probe | Iterable[Probe], reader: FileReader) -> list[Item]:
     return [item if isinstance(item, Item) else Record(str(absolute(item)), "", reader) for item in listed(data)]
 
 
 def labelled_items(
-    data: Probe | Sequence[Probe], subject: str | Sequence[str] | None, dataset: Dataset
+    data: Probe | Iterable[Probe], subject: str | Iterable[str] | None, dataset: Dataset
 ) -> list[Labelled]:
     """Every scan under `data`."""
     items: list[Item] = []
@@ -73,9 +71,11 @@ def labelled_items(
             items.append(item)
             guessed.append(False)
             continue
-        records = dataset.records(path := absolute(item))
+        path = absolute(item)
+        records = dataset.records(path)
         by_file = _named_by_file(records, path)
-        if isinstance(subject, str) and not by_file and (people := len({record.subject for record in records})) > 1:
+        people = len({record.subject for record in records})
+        if isinstance(subject, str) and not by_file and people > 1:
             raise FacetorchError(f"{path}: holds {people} people, so one subject cannot name them; leave it out")
         if by_file and subject is None and len(records) > 1:
             log.warning("%s: each file is taken for a different person; if all show one, give --subject", path)
@@ -85,7 +85,7 @@ def labelled_items(
         if not all(isinstance(item, Record) for item in items):
             raise FacetorchError("a scan that is not from a file needs a subject")
         subject = [item.subject for item in items]  # type: ignore[union-attr]
-    subjects = [subject] * len(items) if isinstance(subject, str | int) else list(subject)
+    subjects = [subject] * len(items) if isinstance(subject, str) else list(subject)
     if not items or len(subjects) != len(items):
         raise FacetorchError(f"{len(items)} scans to enrol, and {len(subjects)} subjects")
     return list(map(Labelled, items, map(subject_name, subjects), guessed))
@@ -93,11 +93,10 @@ def labelled_items(
 
 def _named_by_file(records: Sequence[Record], data: Path) -> bool:
     """Whether `data` is one scan or a folder of loose ones, with no table or subfolder to say whose they are."""
-    listed_in_a_table = any(stem(path.name).lower() == "manifest" for path in data.glob("*"))
-    return not listed_in_a_table and all(
-        data in (path := Path(record.path), path.parent) and record.subject == composed(stem(path.name))
-        for record in records
-    )
+    if any(stem(path.name).lower() == "manifest" for path in data.glob("*")):
+        return False
+    owners = {Path(record.path): record.subject for record in records}
+    return all(data in (path, path.parent) and owner == composed(stem(path.name)) for path, owner in owners.items())
 
 
 def path_of(item: Item) -> str:

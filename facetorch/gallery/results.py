@@ -28,14 +28,14 @@ class Person:
     @classmethod
     def of(cls, scans: Sequence[StoredScan]) -> Self:
         enrolled = [scan for scan in scans if not scan.train]
-        counts = len(enrolled), sum(scan.textured for scan in enrolled), len(scans) - len(enrolled)
-        return cls(scans[0].subject, *counts, tuple(scan.source for scan in scans))
+        textured, sources = sum(scan.textured for scan in enrolled), tuple(scan.source for scan in scans)
+        return cls(scans[0].subject, len(enrolled), textured, len(scans) - len(enrolled), sources)
 
 
 @dataclass(frozen=True)
 class Candidate:
     subject: str
-    distance: float  # of their nearest scan, in standard deviations from the average stranger's; lower is more alike
+    distance: float  # of their nearest scan, in standard deviations from that between two people; lower is more alike
 
 
 @dataclass(frozen=True, kw_only=True)

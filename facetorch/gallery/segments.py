@@ -24,7 +24,8 @@ def with_scans(contents: Contents, scans: Sequence[StoredScan]) -> Contents:
 def without_people(contents: Contents, subjects: Collection[str]) -> Contents:
     for segment in contents.index.segments:
         scans = contents.roster(segment)
-        if len(rest := [scan for scan in scans if scan.subject not in subjects]) < len(scans):
+        rest = [scan for scan in scans if scan.subject not in subjects]
+        if len(rest) < len(scans):
             contents = _replaced(contents, [segment], rest)
     return contents
 

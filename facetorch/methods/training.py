@@ -49,7 +49,7 @@ class Training:
     ) -> None:
         check("Training: train_people", train_people, Tensor)
         for name, source in ("gallery", gallery), ("train", train):
-            if isinstance(source, Sequence | Tensor) or not hasattr(source, "__getitem__"):
+            if isinstance(source, list | tuple | str | Tensor) or not hasattr(source, "__getitem__"):
                 check(f"Training: {name}", source, Faces)
         if len(train_people) != len(train):
             raise FacetorchError(f"Training: {len(train)} training scans need as many people, not {len(train_people)}")

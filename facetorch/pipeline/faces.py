@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from facetorch.checks import checked
 from facetorch.datasets.record import Record
 from facetorch.devices import thread_pool
 from facetorch.errors import FacetorchError, ScanError
@@ -38,22 +39,23 @@ class Loaded:
         return sorted(rows, key=self.keys.__getitem__)
 
 
+@checked
 def load_faces(records: Sequence[Record], settings: Normalize | None = None, runtime: Runtime | None = None) -> Loaded:
     """Every record's face, in order. `runtime` is `Execution(...).start()`; by default, any GPU and the cache."""
-    faces, rows, keys = None, dict[int, dict[str, Any]](), dict[int, str]()
+    faces, rows, keys = None, [dict[str, Any]()] * len(records), [""] * len(records)
     for batch in face_batches(records, settings, runtime):
         if faces is None:
             faces = batch.faces.map(lambda value: value.new_empty(len(records), *value.shape[1:]))
         for name, value in batch.faces.tensors().items():
             getattr(faces, name)[batch.indices] = value
-        rows |= zip(batch.indices, batch.rows, strict=True)
-        keys |= zip(batch.indices, batch.keys, strict=True)
+        for index, row, face_key in zip(batch.indices, batch.rows, batch.keys, strict=True):
+            rows[index], keys[index] = row, face_key
     if faces is None:
         raise FacetorchError("there are no scans to read")
-    indices = list(range(len(records)))
-    return Loaded(indices, faces, [rows[i] for i in indices], [keys[i] for i in indices], list(records))
+    return Loaded(list(range(len(records))), faces, rows, keys, list(records))
 
 
+@checked
 def face_batches(
     records: Sequence[Record], settings: Normalize | None = None, runtime: Runtime | None = None
 ) -> Iterator[Loaded]:
@@ -82,24 +84,27 @@ class _Loader:
 
     def read_ahead(self, pool: ThreadPoolExecutor) -> Iterator[tuple[list[int], list[Future[Found]]]]:
         """Each batch, locked against other jobs, with the next one already being read."""
-        size, every = BATCH_SCANS[self.runtime.device.type], list(range(len(self.keys)))
-        batches = [every[start : start + size] for start in every[::size]]
+        size = BATCH_SCANS[self.runtime.device.type]
+        started: deque[tuple[list[int], list[Future[Found]], ExitStack]] = deque()
+        taken = []  # by other jobs
         with ExitStack() as locks:
-            # Waiting for a lock while holding another could stall two jobs, so the second pass does not read ahead.
-            for wait in (False, True):
-                started: deque[tuple[list[int], list[Future[Found]], ExitStack]] = deque()
-                taken = []
-                for batch in [*batches, None]:
-                    if batch is not None:
-                        if (lock := self._lock(batch, wait)) is None:
-                            taken.append(batch)
-                            continue
-                        started.append((batch, [pool.submit(self._find, i) for i in batch], locks.enter_context(lock)))
-                    while len(started) > (0 if wait or batch is None else 1):
-                        indices, found, lock = started.popleft()
-                        with lock:
-                            yield indices, found
-                batches = taken
+            for start in range(0, len(self.keys), size):
+                batch = list(range(start, min(start + size, len(self.keys))))
+                lock = self._lock(batch, wait=False)
+                if lock is None:
+                    taken.append(batch)
+                    continue
+                started.append((batch, [pool.submit(self._find, i) for i in batch], locks.enter_context(lock)))
+                if len(started) > 1:
+                    batch, found, lock = started.popleft()
+                    with lock:
+                        yield batch, found
+            for batch, found, _ in started:
+                yield batch, found
+        # Waiting for a lock while holding another could stall two jobs, so these are not read ahead.
+        for batch in taken:
+            with self._lock(batch, wait=True) or ExitStack():
+                yield batch, [pool.submit(self._find, i) for i in batch]
 
     def _lock(self, batch: list[int], wait: bool) -> ExitStack | None:
         keys = [self.keys[i] for i in batch]
@@ -108,7 +113,8 @@ class _Loader:
         return self.runtime.cache.lock("faces", key(keys), wait)
 
     def _find(self, index: int) -> Found:
-        if (cached := self.runtime.cache.get("faces", self.keys[index])) is not None:
+        cached = self.runtime.cache.get("faces", self.keys[index])
+        if cached is not None:
             return Faces(**cached)
         source = self.sources[index]
         try:
@@ -128,7 +134,7 @@ class _Loader:
         runtime.reused["faces"] += len(parts)
         if new := [place for place in range(len(found)) if place not in parts]:
             with runtime.timing("normalize"):
-                clouds = [item if isinstance(item := found[place], Cloud) else None for place in new]
+                clouds = [item if isinstance(item, Cloud) else None for item in found if not isinstance(item, Faces)]
                 fresh = normalize(clouds, self.settings, runtime.device).to("cpu")
                 for row, place in enumerate(new):
                     parts[place] = fresh[row : row + 1]
@@ -136,8 +142,9 @@ class _Loader:
                         runtime.cache.put("faces", keys[place], parts[place].tensors())
                         runtime.computed["faces"] += 1
         faces = Faces.cat([parts[place] for place in range(len(found))])
-        rows = [
-            {"path": self.sources[index].record.path} | report | ({"reason": item} if isinstance(item, str) else {})
-            for index, report, item in zip(indices, scan_reports(faces), found, strict=True)
-        ]
-        return Loaded(indices, faces, rows, keys, [self.sources[index].record for index in indices])
+        records = [self.sources[index].record for index in indices]
+        rows = [{"path": record.path} | report for record, report in zip(records, scan_reports(faces), strict=True)]
+        for row_of_scan, item in zip(rows, found, strict=True):
+            if isinstance(item, str):
+                row_of_scan["reason"] = item
+        return Loaded(indices, faces, rows, keys, records)

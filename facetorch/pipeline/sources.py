@@ -62,7 +62,8 @@ def _contents(stamps: list[Stamp], cache: Store) -> dict[Stamp, str]:
     """A hash of each file. The cache remembers them for as long as no file's stamp changes."""
     present = [stamp for stamp in stamps if stamp.size >= 0]
     contents, name = dict.fromkeys(stamps, UNREADABLE), key(present)
-    if (known := cache.get("files", name)) is not None:
+    known = cache.get("files", name)
+    if known is not None:
         digests = [row.tobytes().hex() for row in known["digests"].numpy()]
     else:
         settled = all(stamp.settled for stamp in present)

@@ -47,16 +47,20 @@ class Runtime:
     def recall(self, stage: str, key: str) -> Tensors | None:
         """An entry from the checkpoint, or else from the cache."""
         found = self.checkpoint.get(stage, key)
-        if found is None and (found := self.cache.get(stage, key)) is not None:
+        if found is None:
+            found = self.cache.get(stage, key)
+            if found is None:
+                return None
             self.checkpoint.put(stage, key, found)
-        self.reused[stage] += found is not None
+        self.reused[stage] += 1
         return found
 
     def fetch(self, stage: str, key: str, compute: Callable[[], Tensors]) -> Tensors:
         """An entry on the CPU, computed by one job however many ask for it at once."""
         with self.cache.lock(stage, key) or nullcontext():
-            if (found := self.recall(stage, key)) is None:
-                found = {name: tensor.detach().to("cpu", copy=True) for name, tensor in compute().items()}
+            found = self.recall(stage, key)
+            if found is None:
+                found = compute()
                 self.computed[stage] += 1
                 for store in dict.fromkeys((self.cache, self.checkpoint)):
                     store.put(stage, key, found)

@@ -46,9 +46,9 @@ class Cache(Settings):
     @field_validator("dir")
     @classmethod
     def _absolute_folder(cls, folder: Path | None) -> Path | None:
-        if folder is not None and (folder := absolute(folder)).is_file():
+        if folder is not None and absolute(folder).is_file():
             raise ValueError("this is a file, not a folder")
-        return folder
+        return folder and absolute(folder)
 
     def open(self) -> "Store":
         return Store(self.dir and self.dir / SUBFOLDER, self.max_gb * 1e9, optional=True)
@@ -146,8 +146,11 @@ class Store:
         total = kept = 0
         for entry in sorted(self.entries(), reverse=True):
             total += entry.size
-            partial = entry.path.name.startswith(".")
-            if time.time() - entry.used > ABANDONED_S if partial else total > (1 - SLACK) * self.max_bytes:
+            if entry.path.name.startswith("."):  # half written
+                remove = time.time() - entry.used > ABANDONED_S
+            else:
+                remove = total > (1 - SLACK) * self.max_bytes
+            if remove:
                 entry.path.unlink(missing_ok=True)
             else:
                 kept += entry.size

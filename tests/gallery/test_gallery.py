@@ -194,7 +194,7 @@ def test_subjects_are_text(tmp_path):
     assert {person.subject for person in gallery.people()} == {*subjects[:6], "Zo\u00eb", "null"}
     assert [path.name for path in tmp_path.iterdir()] == ["g"]
     assert gallery.remove(" Zoe\u0308 ") == 1
-    for bad, message in ("", "one line"), ("a\nb", "one line"), (7, "is text"), ("NULL", "letter case"):
+    for bad, message in ("", "one line"), ("a\nb", "one line"), ([7], "is text"), ("NULL", "letter case"):
         with pytest.raises(FacetorchError, match=message):
             gallery.enroll(faces_of([9]), bad)
 
@@ -245,3 +245,26 @@ def test_only_the_owner_can_read(tmp_path):
     (tmp_path / "g").mkdir(mode=0o755)
     gallery = toy_gallery(tmp_path / "g", range(2))
     assert {stat.S_IMODE(path.stat().st_mode) for path in (gallery.path, *gallery.path.rglob("*"))} == {0o700, 0o600}
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        lambda gallery: Gallery(7),
+        lambda gallery: Gallery(gallery.path, "lattice"),
+        lambda gallery: Gallery(gallery.path, normalize="template"),
+        lambda gallery: gallery.enroll(None),
+        lambda gallery: gallery.enroll(torch.zeros(9, 3), "ann"),
+        lambda gallery: gallery.enroll(faces_of([9]), 7),
+        lambda gallery: gallery.enroll("scans", dataset="frgc"),
+        lambda gallery: gallery.identify(7),
+        lambda gallery: gallery.identify(faces_of([0]), fpir="1%"),
+        lambda gallery: gallery.identify(faces_of([0]), top=1.5),
+        lambda gallery: gallery.verify(faces_of([0]), "person 0"),
+        lambda gallery: gallery.remove(["person 0"]),
+    ],
+)
+def test_slips_raise_facetorch_errors(tmp_path, slip):
+    gallery = toy_gallery(tmp_path / "g", range(2))
+    with pytest.raises(FacetorchError):
+        slip(gallery)

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import facetorch
-from facetorch import FacetorchError, Gallery, Method, Recognizer
+from facetorch import Faces, FacetorchError, Features, Gallery, Method, Recognizer
 from facetorch.datasets import Auto
 from facetorch.features.patches import Patches
 from facetorch.methods.channel import Training
@@ -148,6 +148,12 @@ def test_training_batches_go_person_by_person():
         (lambda: Sketch().network("cpu"), "has no network"),
         (lambda: Training(["a.ply"], FACES[:0], FACES.digest[:0]), "must be Faces"),
         (lambda: Training(FACES, FACES, FACES.digest[:0]), "as many people"),
+        (lambda: Features(np.zeros((1, 1, 3)), np.ones((1, 1), bool)), "two tensors"),
+        (lambda: Faces.cat([]), "one or more Faces"),
+        (lambda: load_faces(["a.ply"]), "a list of Record"),
+        (lambda: facetorch.explain(np.zeros((9, 3)), "a.ply"), "must be Scan or Record"),
+        (lambda: facetorch.explain_errors(None), "must be Run"),
+        (lambda: facetorch.evaluate(np.zeros((9, 3))), "data must be"),
         (lambda: Recognizer("lattice"), "must be Method or Channel"),
         (lambda: Recognizer(TOY, "gpu"), "use auto, cpu"),
         (lambda: Recognizer(TOY).fit(["a.ply"], ["ann"]), "must be Faces"),
