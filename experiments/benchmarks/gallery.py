@@ -16,18 +16,17 @@ from experiments.benchmarks.inputs import write_frgc
 from facetorch.datasets import Auto
 from facetorch.gallery import Gallery
 from facetorch.gallery.cohorts import Counts, fit_cohort
-from facetorch.gallery.folder import Folder
-from facetorch.gallery.history import History
 from facetorch.gallery.schema import StoredScan
 from facetorch.gallery.segments import SEGMENT_SCANS
+from facetorch.gallery.storage import Storage
 
 SEARCH_S, START_UP_S = 0.5, 2
 
 
 def inflate(path: Path, people: int) -> None:
     """Add copies until there are `people`, as if the gallery had been fitted and calibrated at that size."""
-    history = History(Folder(path))
-    contents = history.existing()
+    storage = Storage(path)
+    contents = storage.existing()
     real, segments, features = contents.enrolled, list(contents.index.segments), dict(contents.derived.features)
 
     def copy(number: int) -> StoredScan:
@@ -45,7 +44,7 @@ def inflate(path: Path, people: int) -> None:
     contents = contents.changed(segments=tuple(segments))
     cohort = tuple(scan.face.name for scan in fit_cohort(contents.scans))
     state = {"features": features, "fitted_on": cohort, "calibrated_at": tuple(Counts.of(contents.scans))}
-    history.commit(contents.changed(derived=contents.derived.model_copy(update=state)))
+    storage.commit(contents.changed(derived=contents.derived.model_copy(update=state)))
 
 
 def files(path: Path) -> dict[tuple[Path, int], int]:

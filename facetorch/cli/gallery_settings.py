@@ -9,9 +9,8 @@ from facetorch.cli.config import load_config
 from facetorch.cli.schema import METHOD_INPUTS
 from facetorch.datasets import Dataset
 from facetorch.errors import FacetorchError
-from facetorch.gallery.folder import Folder
-from facetorch.gallery.history import History
 from facetorch.gallery.recipe import ABOUT_FILES, build
+from facetorch.gallery.storage import Storage
 from facetorch.storage.keys import within
 
 DEFAULT_METHOD = "lattice"
@@ -27,7 +26,7 @@ def gallery_settings(
     if unused:
         load_config(lines, config_dir)  # a misspelt key gets its own message
         raise FacetorchError(f"{unused[0]}: galleries do not use this setting")
-    contents = History(Folder(path)).latest()
+    contents = Storage(path).latest()
     recipe = contents.index.recipe if contents else None
     sets_method = recipe is None or any(within(key, METHOD_KEYS) for key in keys)
     first = [f"method={(recipe and recipe.name) or DEFAULT_METHOD}"] if sets_method else []

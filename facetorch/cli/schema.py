@@ -16,7 +16,7 @@ from facetorch.methods.mian import PatchChannel
 from facetorch.metrics.settings import Reporting
 from facetorch.normalize import Normalize
 from facetorch.pipeline.experiment import Experiment
-from facetorch.pipeline.work import STAGES, Execution
+from facetorch.pipeline.runtime import STAGES, Execution
 from facetorch.settings import Settings
 
 NOT_IN_RESULTS = ("_target_", "cache", "block_scans", "shards", "pack", "objective")

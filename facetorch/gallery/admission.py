@@ -10,7 +10,7 @@ from facetorch.gallery.results import Enrolment
 from facetorch.gallery.schema import StoredScan
 from facetorch.methods.method import Method
 from facetorch.normalize import Normalize
-from facetorch.pipeline.work import Runtime
+from facetorch.pipeline.runtime import Runtime
 from facetorch.report.formats import printable
 
 

@@ -19,20 +19,19 @@ from facetorch.gallery import segments
 from facetorch.gallery.admission import admit
 from facetorch.gallery.cohorts import Counts
 from facetorch.gallery.contents import Contents
-from facetorch.gallery.folder import Folder
-from facetorch.gallery.history import History
 from facetorch.gallery.inputs import Probe, labelled_items, normalized, path_of, probe_items, subject_name
 from facetorch.gallery.recipe import Setup
 from facetorch.gallery.results import Decision, Enrolment, Identification, Person, Verification
 from facetorch.gallery.schema import Index, StoredScan
 from facetorch.gallery.search import Search
+from facetorch.gallery.storage import Storage
 from facetorch.gallery.updating import Updater, forgetting
 from facetorch.io import FileReader
 from facetorch.methods.channel import Channel
 from facetorch.methods.method import Method
 from facetorch.methods.recognizer import MIN_PEOPLE
 from facetorch.normalize import Normalize
-from facetorch.pipeline.work import Runtime
+from facetorch.pipeline.runtime import Runtime
 from facetorch.storage.files import absolute
 from facetorch.storage.keys import file_keys
 
@@ -75,10 +74,10 @@ class Gallery:
         self._allowed = [allow_imports] if isinstance(allow_imports, str) else list(allow_imports)
         self._method_name = method_name
         self._runtime = Runtime(resolve_device(device), progress=progress)
-        self._history = History(Folder(self.path))
+        self._storage = Storage(self.path)
         self._last_updater: tuple[object, Updater] | None = None
         self._ready: _Ready | None = None
-        contents = self._history.latest()
+        contents = self._storage.latest()
         if any(self._given):
             self._setup(contents)  # refuses settings that contradict the stored ones
 
@@ -90,19 +89,19 @@ class Gallery:
 
         `subject` names the person in them all, or in each. Nothing changes unless the whole enrolment is stored.
         """
-        setup = self._setup(self._history.latest())
+        setup = self._setup(self._storage.latest())
         scans = labelled_items(data, subject, dataset or Auto(reader=setup.reader))
-        with self._history.writing():
-            before = self._history.latest()
+        with self._storage.writing():
+            before = self._storage.latest()
             setup = self._setup(before)
             if before is None:  # first, so that files without an index are never taken for a crash's leftovers
-                before = Contents(self._history.folder, Index())
-                self._history.commit(before)
+                before = Contents(self._storage.folder, Index())
+                self._storage.commit(before)
             before.check()
             outcomes = sorted(admit(before, scans, setup.method, setup.normalize, self._runtime))
             if new := [entry for *_, entry in outcomes if entry is not None]:
                 recipe = before.index.recipe or setup.recipe(self._method_name, dataset)
-                self._history.commit(self._enrolled(segments.with_scans(before.changed(recipe=recipe), new), setup))
+                self._storage.commit(self._enrolled(segments.with_scans(before.changed(recipe=recipe), new), setup))
         return [outcome for _, outcome, _ in outcomes]
 
     def _enrolled(self, contents: Contents, setup: Setup) -> Contents:
@@ -136,13 +135,13 @@ class Gallery:
 
     def people(self) -> list[Person]:
         scans: dict[str, list[StoredScan]] = defaultdict(list)
-        for scan in self._history.read(lambda contents: contents.scans):
+        for scan in self._storage.read(lambda contents: contents.scans):
             scans[scan.subject].append(scan)
         return [Person.of(scans[subject]) for subject in sorted(scans, key=natural)]
 
     def summary(self) -> str:
         """One line: how many are enrolled, and where the thresholds come from."""
-        scans, derived = self._history.read(lambda contents: (contents.enrolled, contents.index.derived))
+        scans, derived = self._storage.read(lambda contents: (contents.enrolled, contents.index.derived))
         counts, thresholds = Counts.of(scans), f"the fallback until {MIN_PEOPLE} people are enrolled"
         if derived is None:
             thresholds = "not made yet"
@@ -155,32 +154,32 @@ class Gallery:
     def remove(self, *subjects: str) -> int:
         """Delete these people's faces and features, and fit and calibrate without them. Returns how many scans went."""
         names = {subject_name(subject) for subject in subjects}
-        self._history.existing()
-        with self._history.writing():
-            before = self._history.existing()
+        self._storage.existing()
+        with self._storage.writing():
+            before = self._storage.existing()
             self._check_known(names, before.scans)
             try:
                 updater = self._updater(self._setup(before))
                 after = forgetting(before if updater.is_current(before) else before.changed(derived=None), names)
                 after = updater.updated(segments.without_people(after, names))
             except (FacetorchError, OSError) as error:  # a removal must not wait for disk space, or for a method
-                self._history.folder.sweep(before.file_names(self._history.folder.index_text() or b""))
+                self._storage.folder.sweep(before.file_names(self._storage.folder.index_text() or b""))
                 after = segments.without_people(before.changed(derived=None), names)
                 log.warning("%s: the features were deleted too, and could not be made again: %s", self.path, error)
-            self._history.commit(after)
+            self._storage.commit(after)
             self._ready = None
         return len(before.scans) - len(after.scans)
 
     def refit(self) -> None:
         """Make the fit, the features and the calibration again from the stored faces, with the code that runs now."""
-        self._history.existing()
-        with self._history.writing():
-            contents = self._history.existing()
-            self._history.commit(self._updater(self._setup(contents)).updated(contents.changed(derived=None)))
+        self._storage.existing()
+        with self._storage.writing():
+            contents = self._storage.existing()
+            self._storage.commit(self._updater(self._setup(contents)).updated(contents.changed(derived=None)))
 
     def check(self) -> None:
         """Read every file, and raise if one is damaged."""
-        self._history.read(lambda contents: contents.check(thorough=True))
+        self._storage.read(lambda contents: contents.check(thorough=True))
 
     def _decide(
         self, scans: Probe | Iterable[Probe], subject: str | None, rate: float, threshold: float | None, top: int
@@ -191,7 +190,7 @@ class Gallery:
             raise FacetorchError(f"top must be 1 or more, not {top}")
         if not math.isfinite(threshold or 0):
             raise FacetorchError(f"a threshold must be a finite number, not {threshold}")
-        search, setup = self._history.read(lambda contents: self._search(contents, subject))
+        search, setup = self._storage.read(lambda contents: self._search(contents, subject))
         items, results = probe_items(scans, setup.reader), {}
         for batch in normalized(items, setup.normalize, self._runtime):
             good = [row for row, reason in enumerate(batch.reasons) if not reason]

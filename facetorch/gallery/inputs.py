@@ -14,7 +14,7 @@ from facetorch.face import Faces
 from facetorch.io import FileReader
 from facetorch.normalize import Normalize, normalize, scan_reports
 from facetorch.pipeline.faces import BATCH_SCANS, face_batches
-from facetorch.pipeline.work import Runtime
+from facetorch.pipeline.runtime import Runtime
 from facetorch.report.formats import printable
 from facetorch.scan import Scan
 from facetorch.storage.files import absolute

@@ -15,7 +15,7 @@ from facetorch.gallery.strangers import margin, stranger_distances, usable_peopl
 from facetorch.methods.method import Method
 from facetorch.methods.recognizer import COHORT_SCANS, MIN_PEOPLE, Recognizer
 from facetorch.normalize import Normalize
-from facetorch.pipeline.work import Runtime
+from facetorch.pipeline.runtime import Runtime
 from facetorch.storage.keys import code_versions, key
 
 log = logging.getLogger(__name__)

@@ -3,7 +3,7 @@
 from facetorch.methods.mian import MIAN
 from facetorch.pipeline.evaluate import evaluate
 from facetorch.pipeline.faces import Loaded, face_batches, load_faces
-from facetorch.pipeline.work import Execution, Runtime
+from facetorch.pipeline.runtime import Execution, Runtime
 from facetorch.storage.cache import Cache
 
 __all__ = ["MIAN", "Cache", "Execution", "Loaded", "Runtime", "evaluate", "face_batches", "load_faces"]

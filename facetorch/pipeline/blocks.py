@@ -21,7 +21,7 @@ from facetorch.face import Features
 from facetorch.methods.recognizer import COHORT_SCANS, Recognizer, cohort_order
 from facetorch.pipeline.caching import describe_cached
 from facetorch.pipeline.faces import Loaded
-from facetorch.pipeline.work import Runtime
+from facetorch.pipeline.runtime import Runtime
 from facetorch.storage.cache import Tensors
 from facetorch.storage.keys import key, settings_key, tensors_key
 

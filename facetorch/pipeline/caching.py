@@ -11,7 +11,7 @@ from facetorch.methods.channel import Fitted
 from facetorch.methods.recognizer import BATCH_FACES, Recognizer, fit_order
 from facetorch.methods.training import Subset, Training
 from facetorch.pipeline.faces import Loaded
-from facetorch.pipeline.work import Runtime
+from facetorch.pipeline.runtime import Runtime
 from facetorch.storage.keys import key, settings_key
 
 

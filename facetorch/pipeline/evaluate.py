@@ -30,7 +30,7 @@ from facetorch.pipeline.caching import fit_cached
 from facetorch.pipeline.experiment import Experiment, run_info
 from facetorch.pipeline.faces import Loaded, load_faces
 from facetorch.pipeline.job import Job
-from facetorch.pipeline.work import Execution, Runtime
+from facetorch.pipeline.runtime import Execution, Runtime
 from facetorch.storage.cache import Cache
 from facetorch.storage.files import absolute
 from facetorch.storage.keys import flatten, plain

@@ -22,7 +22,7 @@ from facetorch.metrics.groups import breakdown_groups
 from facetorch.metrics.settings import Reporting
 from facetorch.normalize import Normalize
 from facetorch.pipeline.faces import Loaded
-from facetorch.pipeline.work import Runtime
+from facetorch.pipeline.runtime import Runtime
 
 CPU = torch.device("cpu")
 

@@ -15,8 +15,8 @@ from facetorch.devices import thread_pool
 from facetorch.errors import FacetorchError, ScanError
 from facetorch.face import Faces
 from facetorch.normalize import Cloud, Normalize, normalize, prepare, scan_reports
+from facetorch.pipeline.runtime import Execution, Runtime
 from facetorch.pipeline.sources import Source, identify, readers_of
-from facetorch.pipeline.work import Execution, Runtime
 from facetorch.storage.keys import code_versions, key, settings_key
 
 BATCH_SCANS = {"cpu": 16, "cuda": 128}

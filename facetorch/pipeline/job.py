@@ -16,8 +16,8 @@ from filelock import FileLock, Timeout
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import Run, read_metrics, write_json
 from facetorch.pipeline.experiment import Experiment
+from facetorch.pipeline.runtime import Execution, Runtime
 from facetorch.pipeline.sources import identify, readers_of
-from facetorch.pipeline.work import Execution, Runtime
 from facetorch.storage import jobs
 from facetorch.storage.files import replacing
 from facetorch.storage.keys import code_versions, key

@@ -7,8 +7,7 @@ import torch
 from facetorch import FacetorchError
 from facetorch.datasets import Auto
 from facetorch.gallery import Gallery, cohorts, strangers, updating
-from facetorch.gallery.folder import Folder
-from facetorch.gallery.history import History
+from facetorch.gallery.storage import Storage
 from facetorch.methods.gervei import TwoDPCA
 from facetorch.normalize import Normalize
 from tests.gallery.toys import SMALL, TOY, ColorSketch, Sketch, add, faces_of, found, names, stored, toy_gallery
@@ -144,7 +143,7 @@ def test_removal_redoes_only_what_the_person_had_a_part_in(tmp_path, small_cohor
     gallery = toy_gallery(tmp_path / "g", range(45))
 
     def state():
-        contents = History(Folder(gallery.path)).existing()
+        contents = Storage(gallery.path).existing()
         return contents.derived, {scan.face.name: scan.subject for scan in contents.scans}
 
     before, subjects = state()

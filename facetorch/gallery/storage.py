@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TypeVar
 
 from facetorch.errors import FacetorchError
@@ -11,9 +12,11 @@ from facetorch.gallery.folder import DamagedGallery, Folder
 T = TypeVar("T")
 
 
-class History:
-    def __init__(self, folder: Folder) -> None:
-        self.folder = folder
+class Storage:
+    """Reads and commits the states of the gallery at `path`."""
+
+    def __init__(self, path: Path) -> None:
+        self.folder = Folder(path)
         self._known: tuple[bytes, Contents] | None = None
 
     def latest(self) -> Contents | None:
