@@ -7,12 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from facetorch.checks import checked
+from facetorch.errors import FacetorchError
 from facetorch.scan import Scan
 
 HUGE_AREA = 40  # times the area of the triangle at the 90th percentile
 HUGE_SHARE = 0.15  # of the points, at most, go to such triangles
 
 
+@checked
 def surface_points(scan: Scan, count: int) -> tuple[Tensor, Tensor | None]:
     """About `count` points [M, 3] on the triangles, and their colours [M, 3]. A cloud comes back as it is.
 
@@ -20,6 +23,8 @@ def surface_points(scan: Scan, count: int) -> tuple[Tensor, Tensor | None]:
     edges, so small or thin triangles leave neither gaps nor clumps, and slope thins it by at most a factor of 1.73.
     A few huge triangles, such as a wall, get a coarser lattice.
     """
+    if count < 1:
+        raise FacetorchError(f"surface_points: count must be at least 1, not {count}")
     if scan.triangles is None or not len(scan.triangles):
         return scan.points, scan.colors
     vertices, triangles = scan.points.contiguous().numpy(), scan.triangles.contiguous().numpy()
@@ -32,11 +37,13 @@ def surface_points(scan: Scan, count: int) -> tuple[Tensor, Tensor | None]:
         uv, image = scan.uv.contiguous().numpy(), scan.image.contiguous().numpy()
     elif scan.colors is not None:
         colors = scan.colors.contiguous().numpy()
-    points, shades = np.empty((2, 2 * count + 64, 3), np.float32)
-    made = _rasterize(vertices, triangles, axes, areas, _spacings(areas, count), uv, image, colors, points, shades)
+    points, point_colors = np.empty((2, 2 * count + 64, 3), np.float32)
+    made = _rasterize(
+        vertices, triangles, axes, areas, _spacings(areas, count), uv, image, colors, points, point_colors
+    )
     if not made:
         return scan.points, scan.colors
-    return torch.from_numpy(points[:made]), torch.from_numpy(shades[:made]) if len(uv) or len(colors) else None
+    return torch.from_numpy(points[:made]), torch.from_numpy(point_colors[:made]) if len(uv) or len(colors) else None
 
 
 def _spacings(areas: np.ndarray, count: int) -> np.ndarray:
@@ -77,9 +84,9 @@ def _rasterize(
     image: np.ndarray,
     colors: np.ndarray,
     points: np.ndarray,
-    shades: np.ndarray,
+    point_colors: np.ndarray,
 ) -> int:
-    """Fill `points` and `shades` row by row, and return how many were made."""
+    """Fill `points` and `point_colors` row by row, and return how many were made."""
     made, height, width = 0, image.shape[0], image.shape[1]
     for t in range(len(triangles)):
         if areas[t] == 0:
@@ -124,9 +131,9 @@ def _rasterize(
                     for d in range(3):
                         upper = (1 - u) * image[top, left, d] + u * image[top, right, d]
                         lower = (1 - u) * image[bottom, left, d] + u * image[bottom, right, d]
-                        shades[made, d] = ((1 - v) * upper + v * lower) * (1 / 255)
+                        point_colors[made, d] = ((1 - v) * upper + v * lower) * (1 / 255)
                 elif len(colors):
                     for d in range(3):
-                        shades[made, d] = wa * colors[a, d] + wb * colors[b, d] + wc * colors[c, d]
+                        point_colors[made, d] = wa * colors[a, d] + wb * colors[b, d] + wc * colors[c, d]
                 made += 1
     return made

@@ -23,6 +23,14 @@ class Scan:
     image: Tensor | None = None  # [H, W, 3] uint8
     nose: tuple[float, float, float] | None = None  # overrides the detector
 
+    def __post_init__(self) -> None:
+        for name in "points", "colors", "triangles", "uv", "image":
+            part = getattr(self, name)
+            if (part is not None or name == "points") and not isinstance(part, Tensor):
+                raise ScanError(f"a Scan's {name} must be a tensor; Scan.from_arrays converts arrays and lists")
+        if self.points.ndim != 2 or self.points.shape[1] != 3:
+            raise ScanError(f"points must have the shape [N, 3], not {list(self.points.shape)}")
+
     @cached_property
     def digest(self) -> int:
         """63 bits of a hash of the points. It seeds the scan's random choices and reveals copies."""
@@ -54,10 +62,12 @@ class Scan:
 
         keep = _measured(points, is_cloud=triangles is None)
         if keep is not None:
-            points, colors = points.compress(keep, 0), None if colors is None else colors.compress(keep, 0)
+            points = points.compress(keep, 0)
+            colors = None if colors is None else colors.compress(keep, 0)
             if triangles is not None:
                 whole = keep[triangles].all(1)
-                triangles, uv = (np.cumsum(keep) - 1)[triangles[whole]], None if uv is None else uv[whole]
+                triangles = (np.cumsum(keep) - 1)[triangles[whole]]
+                uv = None if uv is None else uv[whole]
         if not len(points):
             raise ScanError("it holds no valid point")
         if triangles is None or not len(triangles):
@@ -68,6 +78,8 @@ class Scan:
     @classmethod
     def from_trimesh(cls, geometry: Any) -> Self:
         """From a `trimesh.Trimesh` or `trimesh.PointCloud`, with its texture or its colours."""
+        if not hasattr(geometry, "visual"):
+            raise ScanError(f"expected a Trimesh or a PointCloud, not {type(geometry).__name__}; try trimesh.load_mesh")
         visual, faces = geometry.visual, getattr(geometry, "faces", None)
         if visual.kind == "texture":
             image = getattr(visual.material, "baseColorTexture", None) or getattr(visual.material, "image", None)
@@ -84,8 +96,10 @@ class Scan:
         """From an Open3D `PointCloud` or `TriangleMesh`, legacy or tensor-based."""
         if hasattr(geometry, "to_legacy"):
             geometry = geometry.to_legacy()
-        if hasattr(geometry, "points"):
+        if hasattr(geometry, "points") and hasattr(geometry, "colors"):
             return cls.from_arrays(geometry.points, _filled(geometry.colors))
+        if not hasattr(geometry, "textures"):
+            raise ScanError(f"expected Open3D's PointCloud or TriangleMesh, not {type(geometry).__name__}")
         images = [np.asarray(texture) for texture in geometry.textures if not texture.is_empty()]
         uv = image = None
         if len(images) == 1 and len(geometry.triangle_uvs):
@@ -98,9 +112,12 @@ def _array(values: Any) -> np.ndarray:
     if isinstance(values, Tensor):
         values = values.detach().cpu()
         values = (values.float() if values.is_floating_point() else values).numpy()
-    array = np.asarray(values)
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise ScanError("expected an array of numbers, but its rows differ in length") from error
     if array.dtype.kind not in "fiu":
-        raise ScanError(f"expected real numbers, not {array.dtype}")
+        raise ScanError(f"expected an array of real numbers, not {array.dtype}; facetorch.read_scan reads a file")
     return array
 
 
@@ -113,8 +130,8 @@ def _measured(points: np.ndarray, is_cloud: bool) -> np.ndarray | None:
     keep = None
     if not np.isfinite(points).all():
         keep = np.isfinite(points[:, 0]) & np.isfinite(points[:, 1]) & np.isfinite(points[:, 2])
-    if is_cloud and np.count_nonzero(flat := points[:, 2] == 0) > 1:
-        holes = flat & (points[:, 0] == 0) & (points[:, 1] == 0)
+    if is_cloud and np.count_nonzero(points[:, 2] == 0) > 1:
+        holes = (points[:, 0] == 0) & (points[:, 1] == 0) & (points[:, 2] == 0)
         if np.count_nonzero(holes) > 1:
             keep = ~holes if keep is None else keep & ~holes
     return keep

@@ -1,6 +1,7 @@
 """The default data set: whatever DATA turns out to be."""
 
 from collections.abc import Iterable
+from os import PathLike
 from pathlib import Path
 
 from facetorch.datasets.dataset import Dataset
@@ -18,7 +19,7 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".ods", ".txt")  # a workboo
 class Auto(Dataset, Population):
     """A manifest, a folder that holds one, a folder of people or one scan; and without data, synthetic faces."""
 
-    def records(self, data: Path | None) -> list[Record]:
+    def records(self, data: str | PathLike[str] | None) -> list[Record]:
         if data is None:
             self._refuse_changed(Dataset.model_fields, "needs DATA; the built-in faces are not read from files")
             return self.synthetic_records()

@@ -1,8 +1,10 @@
 """The base of every data set."""
 
 from abc import abstractmethod
+from os import PathLike
 from pathlib import Path
 
+from facetorch.checks import checked
 from facetorch.datasets.labels import relabelled
 from facetorch.datasets.record import Record
 from facetorch.errors import FacetorchError
@@ -18,7 +20,8 @@ class Dataset(Settings):
     reader: FileReader = FileReader()
     labels: str | None = None  # a table of labels for the scans; by default `labels.csv` in the data's folder
 
-    def records(self, data: Path | None) -> list[Record]:
+    @checked
+    def records(self, data: str | PathLike[str] | None) -> list[Record]:
         """The scans under `data` with their labels, in a defined order. No scan is parsed."""
         if data is None:
             raise FacetorchError(f"dataset={type(self).__name__.lower()} needs DATA, the folder that holds the scans")

@@ -101,7 +101,8 @@ def check_spellings(typed: Iterable[tuple[Row, str]], known: Collection[str] = (
     """Raise if a typed subject differs from an earlier or a `known` one only in letter case."""
     spellings = {subject.casefold(): subject for subject in sorted(known)}
     for row, subject in typed:
-        if subject not in known and (other := spellings.setdefault(subject.casefold(), subject)) != subject:
+        other = spellings.setdefault(subject.casefold(), subject)
+        if other != subject and subject not in known:
             raise FacetorchError(
                 f"{row.place}: the subjects {subject!r} and {other!r} differ only in letter case; "
                 "spell one person one way, and two people differently"

@@ -26,7 +26,8 @@ def files_under(folder: Path) -> list[Path]:
     """Every visible file at any depth, in natural order. Links are followed, except back up into themselves."""
 
     def walk(here: Path, above: frozenset[Path]) -> Iterator[Path]:
-        if (real := here.resolve()) in above:
+        real = here.resolve()
+        if real in above:
             return
         try:
             entries = [entry for entry in os.scandir(here) if not entry.name.startswith((".", "__MACOSX"))]

@@ -1,5 +1,6 @@
 """Reading the score files of other tools."""
 
+import re
 from array import array
 from collections import Counter
 from collections.abc import Iterator
@@ -21,6 +22,8 @@ from facetorch.storage.spreadsheet import unguarded
 CHANNEL = "score"
 MAX_PAIRS = 400_000_000  # in a matrix that is built from a list of pairs
 BOB_COLUMNS = ("probe_subject_id", "probe_template_id", "bio_ref_subject_id", "score")
+_BOB_NAME = re.compile("probe.subject.id|probe.template.id|bio.ref.subject.id", re.IGNORECASE)
+_COMMENT = re.compile("#(?!N/A|DIV/0|NUM!|VALUE!|REF!)")  # and not a spreadsheet's error
 
 
 @dataclass(frozen=True)
@@ -62,13 +65,13 @@ def _matrix(values: np.ndarray) -> Tensor:
 def _read_text(file: TextIO) -> ScoreFile:
     top = list(islice(file, table.TOP_LINES))
     lines = chain(top, file)
-    if any(name in line.lower() for line in top for name in BOB_COLUMNS[:3]):
+    if any(_BOB_NAME.search(line[:1000]) for line in top):
         header_line, separator, names = table.header(top, BOB_COLUMNS)
         return ScoreFile(_read_bob(names, table.rows(lines, separator, header_line + 1)), False)
     first = table.first_row(top, _are_scores, table.SEPARATORS + table.BLANKS)
     rows = []
     for line, cells in table.rows(lines, first.separator if first else ","):
-        if not cells[0].startswith("#"):
+        if not _COMMENT.match(cells[0]):
             rows.append(np.array([_score(cell, line) for cell in cells]))
             if len(rows[-1]) != len(rows[0]):
                 raise ValueError(f"line {line} has {len(rows[-1])} scores, and the first row has {len(rows[0])}")
@@ -105,6 +108,8 @@ def _read_bob(header: list[str], lines: Iterator[tuple[int, list[str]]]) -> Scor
         if row == len(firsts):
             firsts.append(cells)
         person = cells[owner].strip()
+        if not person:
+            raise ValueError(f"line {number}: the bio_ref_subject_id is empty; remove any row of totals or units")
         if reference is None:  # a probe's nth score against a person is against that person's nth scan
             repeats[row, person] += 1
         scan = f"{person} #{repeats[row, person]}" if reference is None else cells[reference].strip()

@@ -1,6 +1,5 @@
 """Finding the files that belong to a scan: textures, materials and camera settings."""
 
-import logging
 import os
 import time
 import unicodedata
@@ -25,10 +24,6 @@ class Companions:
     def texture(self) -> Path | None:
         return next(filter(None, self.textures), None)
 
-    def report_missing(self, scan: Path) -> None:
-        if self.missing:
-            logging.getLogger(__name__).warning("%s names %s, which is missing", scan, ", ".join(self.missing))
-
 
 def stem_of(path: Path) -> str:
     """The name without its suffix, and without .gz."""
@@ -42,7 +37,8 @@ def find(folder: Path, names: Iterable[str]) -> Path | None:
         if os.path.isfile(folder / name):  # noqa: PTH113 (Path.is_file raises on names that are too long)
             return folder / name
         listing = _listing(folder) if listing is None else listing
-        if (actual := listing.get(_folded(name))) and (folder / actual).is_file():
+        actual = listing.get(_folded(name))
+        if actual and (folder / actual).is_file():
             return folder / actual
     return None
 
@@ -63,7 +59,8 @@ def find_named(folder: Path, name: str) -> Path | None:
 def named_textures(scan: Path, names: list[str]) -> Companions:
     """The images that a scan names or, failing all of those, the one that shares its name."""
     found = [find_named(scan.parent, name) for name in names]
-    if not any(found) and len(set(names)) <= 1 and (image := image_beside(scan.parent, stem_of(scan))):
+    image = image_beside(scan.parent, stem_of(scan)) if not any(found) and len(set(names)) <= 1 else None
+    if image:
         return Companions((image,))
     missing = tuple(name for name, path in zip(names, found, strict=True) if path is None)
     return Companions(tuple(found), tuple(names), missing=missing)

@@ -1,6 +1,5 @@
 """Depth images, orthographic range images, and NumPy files of either or of points."""
 
-import math
 import re
 from pathlib import Path
 from typing import Literal
@@ -12,7 +11,7 @@ from facetorch.errors import ScanError
 from facetorch.io.camera import Camera, read_camera
 from facetorch.io.companions import Companions, find, image_beside
 from facetorch.io.images import grid_colors, opened
-from facetorch.io.limits import MAX_BYTES, MAX_POINTS, check_length, check_limit
+from facetorch.io.limits import MAX_BYTES, MAX_POINTS, check_limit
 from facetorch.io.polygons import stack_columns
 from facetorch.io.xyz import LEAST_ROWS, MOST_COLUMNS, scan_from_rows
 from facetorch.scan import Scan
@@ -38,11 +37,11 @@ def is_scan(path: Path) -> bool:
     if _NOT_DEPTH.search(path.stem) and not named_depth:
         return False
     if path.suffix.lower() == ".npy":
-        shape, dtype = _array_header(path)
-        kind = _array_kind(shape, dtype)
+        array = _mapped(path)
+        kind = _array_kind(array)
         if kind == "points":
-            return max(shape) >= LEAST_ROWS and dtype.kind == "f"  # integers would be a mesh's triangles
-        return kind is not None and (dtype.itemsize > 1 or named_depth)
+            return max(array.shape) >= LEAST_ROWS and array.dtype.kind == "f"  # integers would be a mesh's triangles
+        return kind is not None and (array.itemsize > 1 or named_depth)
     with opened(path) as image:
         return image.mode.startswith(("I", "F")) or named_range(path)  # Texas 3DFRD's range images have 8 bits
 
@@ -54,7 +53,7 @@ def named_range(path: Path) -> bool:
 
 def companions(path: Path) -> Companions:
     """Colour is `a_color.png` for `a_depth.png`, `color/a.jpg` for `depth/a.png`, or `a.jpg` or `a_color.jpg`."""
-    if path.suffix.lower() == ".npy" and _array_kind(*_array_header(path)) == "points":
+    if path.suffix.lower() == ".npy" and _array_kind(_mapped(path)) == "points":
         return Companions()
     folder, stem = path.absolute().parent, path.stem
     swapped = [_DEPTH_WORD.sub(word, stem) for word in _COLOR_WORDS] if _DEPTH_WORD.search(stem) else []
@@ -82,7 +81,7 @@ def _holds_depth(path: Path) -> bool:
 
 def read(path: Path, found: Companions, settings: DepthSettings) -> Scan:
     values = _read_array(path) if path.suffix.lower() == ".npy" else _read_image(path)
-    kind = _array_kind(values.shape, values.dtype) if path.suffix.lower() == ".npy" else "depth"
+    kind = _array_kind(values) if path.suffix.lower() == ".npy" else "depth"
     if kind == "points":
         return scan_from_rows(values if values.shape[1] <= MOST_COLUMNS else values.T)
     rows, columns = values.shape[:2]
@@ -131,7 +130,8 @@ def _read_image(path: Path) -> np.ndarray:
     return values
 
 
-def _array_kind(shape: tuple[int, ...], dtype: np.dtype) -> str | None:
+def _array_kind(array: np.ndarray) -> Literal["points", "depth", "grid"] | None:
+    shape, dtype = array.shape, array.dtype
     if dtype.kind not in "fiu" or min(shape, default=0) < 1:
         return None
     if len(shape) == 2 and 3 <= min(shape) <= MOST_COLUMNS:
@@ -141,26 +141,19 @@ def _array_kind(shape: tuple[int, ...], dtype: np.dtype) -> str | None:
     return "grid" if shape[2:] == (3,) and dtype.kind == "f" else None
 
 
-def _array_header(path: Path) -> tuple[tuple[int, ...], np.dtype]:
-    npy = np.lib.format
+def _mapped(path: Path) -> np.ndarray:
+    """A NumPy file whose header has been read and checked against its size. No pickle is loaded."""
     try:
-        with path.open("rb") as file:
-            read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-            shape, _, dtype = read_header(file)
+        return np.asarray(np.lib.format.open_memmap(path, "r"))
     except Exception as error:  # the header is a Python literal, whose parser raises many kinds
-        raise ScanError(f"it is not a NumPy array: {error}") from error
-    return shape, dtype
+        raise ScanError(f"it is truncated, or not a NumPy array of numbers: {error}") from error
 
 
 def _read_array(path: Path) -> np.ndarray:
-    shape, dtype = _array_header(path)
-    kind = _array_kind(shape, dtype)
+    array = _mapped(path)
+    kind, shape = _array_kind(array), list(array.shape)
     if kind is None:
-        raise ScanError(f"it holds {dtype} {list(shape)}, not depth [H, W] or points [N, 3], [N, 6] or [H, W, 3]")
+        raise ScanError(f"it holds {array.dtype} {shape}, not depth [H, W] or points [N, 3], [N, 6] or [H, W, 3]")
     check_limit(max(shape) if kind == "points" else shape[0] * shape[1], MAX_POINTS, "points")
-    check_limit(math.prod(shape) * dtype.itemsize, MAX_BYTES, "bytes")
-    check_length(path.stat().st_size, math.prod(shape) * dtype.itemsize, "bytes")
-    try:
-        return np.load(path, allow_pickle=False)
-    except ValueError as error:
-        raise ScanError(f"it is truncated: {error}") from error
+    check_limit(array.nbytes, MAX_BYTES, "bytes")
+    return array

@@ -48,20 +48,20 @@ def grid_colors(path: Path | None, rows: int, columns: int, pixels: np.ndarray) 
 
 
 def texture_map(
-    paths: Sequence[Path | None], uv: np.ndarray, chosen: np.ndarray | None = None
+    paths: Sequence[Path | None], uv: np.ndarray, numbers: np.ndarray | None = None
 ) -> tuple[np.ndarray | None, np.ndarray | None]:
-    """`Scan.uv` and `Scan.image`, from places [T, 3, 2] measured from the bottom left, as mesh formats do.
+    """`Scan.uv` and `Scan.image`, from coordinates [T, 3, 2] measured from the bottom left, as mesh formats do.
 
-    `chosen` [T] says which of `paths` each triangle uses, or -1 for none. Several images are stacked into one.
+    `numbers` [T] says which of `paths` each triangle uses, or -1 for none. Several images are stacked into one.
     """
     distinct = list(dict.fromkeys(filter(None, paths)))
-    if not distinct or not len(uv) or (chosen is not None and chosen.max() < 0):
+    if not distinct or not len(uv) or (numbers is not None and numbers.max() < 0):
         return None, None
     uv = np.nan_to_num(uv.astype(np.float32), copy=False, posinf=0, neginf=0)
     if uv.min() < 0 or uv.max() > 1:  # textures repeat
         uv = (uv - np.floor(uv.mean(1, keepdims=True))).clip(0, 1)
     uv[..., 1] = 1 - uv[..., 1]
-    if chosen is None or (len(distinct) == 1 and all(paths) and chosen.min() >= 0):
+    if numbers is None or (len(distinct) == 1 and all(paths) and numbers.min() >= 0):
         return uv, read_texture(distinct[0])
 
     sizes = []
@@ -74,8 +74,8 @@ def texture_map(
     atlas = np.full((heights.sum(), widths.max(), 3), 128, np.uint8)
     for path, top, height, width in zip(distinct, tops, heights, widths, strict=False):
         atlas[top : top + height, :width] = read_texture(path)
-    place = {path: index for index, path in enumerate(distinct)}
-    tile = np.array([place[path] if path else -1 for path in [*paths, None]])[chosen][:, None]  # [T, 1]
+    tile_of = {path: index for index, path in enumerate(distinct)}
+    tile = np.array([tile_of[path] if path else -1 for path in [*paths, None]])[numbers][:, None]  # [T, 1]
     uv[..., 0] = np.clip(uv[..., 0] * widths[tile], 0.5, widths[tile] - 0.5) / atlas.shape[1]
     uv[..., 1] = (np.clip(uv[..., 1] * heights[tile], 0.5, heights[tile] - 0.5) + tops[tile]) / atlas.shape[0]
     return uv, atlas

@@ -2,9 +2,11 @@
 
 import io
 import json
+import operator
 import os
 import re
 import zipfile
+from functools import reduce
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -17,9 +19,9 @@ from facetorch.scan import Scan
 
 
 def companions(path: Path) -> Companions:
-    found = {name: find_named(path.parent, unquote(name)) for name in _linked_names(path)}
-    missing = tuple(name for name, file in found.items() if file is None)
-    return Companions(sidecars=tuple(filter(None, found.values())), missing=missing)
+    files = _linked_files(path)
+    missing = tuple(name for name, file in files.items() if file is None)
+    return Companions(sidecars=tuple(filter(None, files.values())), missing=missing)
 
 
 def read(path: Path, found: Companions) -> Scan:
@@ -27,8 +29,8 @@ def read(path: Path, found: Companions) -> Scan:
 
     data, kind = read_bytes(path), path.suffix.lower()[1:]
     # trimesh gets these files and no way to open others.
-    files = {name: find_named(path.parent, unquote(name)) for name in _linked_names(path)}
-    resolver = trimesh.resolvers.ZipResolver({name: read_bytes(file) for name, file in files.items() if file})
+    linked = {name: read_bytes(file) for name, file in _linked_files(path).items() if file}
+    resolver = trimesh.resolvers.ZipResolver(linked)
     try:
         _check(data, kind, path)
         scene = trimesh.load(io.BytesIO(data), kind, resolver=resolver, force="scene", process=False)
@@ -54,14 +56,13 @@ def _joined(scene: Any) -> Any:
     check_limit(sum(len(part.faces) for part in meshes), MAX_TRIANGLES, "triangles")
     materials = [getattr(part.visual, "material", None) for part in meshes]
     images = [getattr(each, "baseColorTexture", None) or getattr(each, "image", None) for each in materials]
-    check_limit(
-        sum({id(image): image.width * image.height for image in images if image}.values()), MAX_PIXELS, "pixels"
-    )
+    pixels = {id(image): image.width * image.height for image in images if image}
+    check_limit(sum(pixels.values()), MAX_PIXELS, "pixels")
     if not parts:
         raise ScanError("it is truncated, or holds no mesh")
     if len(parts) == 1:  # joining would copy the texture
         return parts[0].apply_transform(scene.graph[scene.graph.nodes_geometry[0]][0])
-    return scene.to_mesh() if meshes else sum((clouds := scene.dump())[1:], clouds[0])
+    return scene.to_mesh() if meshes else reduce(operator.add, scene.dump())
 
 
 def _check(data: bytes, kind: str, path: Path) -> None:
@@ -84,18 +85,20 @@ def _check(data: bytes, kind: str, path: Path) -> None:
         check_length(len(data), 84 + 50 * promised, "bytes")
 
 
-def _linked_names(path: Path) -> list[str]:
+def _linked_files(path: Path) -> dict[str, Path | None]:
+    """The images and buffers that a file names, and where they are."""
+    names = []
     if path.suffix.lower() == ".dae":
-        names = re.findall(rb"<init_from>\s*+([^<]{1,500}\.\w{1,5})\s*+</init_from>", read_bytes(path))
-        return list(dict.fromkeys(map(os.fsdecode, names)))
-    if path.suffix.lower() not in (".glb", ".gltf"):
-        return []
-    try:
-        tree = _gltf_tree(path)
-        uris = [item.get("uri", "data:") for key in ("buffers", "images") for item in tree.get(key, [])]
-        return list(dict.fromkeys(uri for uri in uris if not uri.startswith("data:")))
-    except (ValueError, TypeError, AttributeError, RecursionError) as error:
-        raise ScanError(f"it is truncated, or not glTF: {error}") from error
+        links = re.findall(rb"<init_from>\s*+([^<]{1,500}\.\w{1,5})\s*+</init_from>", read_bytes(path))
+        names = [os.fsdecode(link) for link in links]
+    elif path.suffix.lower() in (".glb", ".gltf"):
+        try:
+            tree = _gltf_tree(path)
+            items = tree.get("buffers", []) + tree.get("images", [])
+            names = [item["uri"] for item in items if not item.get("uri", "data:").startswith("data:")]
+        except (ValueError, TypeError, AttributeError, RecursionError) as error:
+            raise ScanError(f"it is truncated, or not glTF: {error}") from error
+    return {name: find_named(path.parent, unquote(name)) for name in names}
 
 
 def _gltf_tree(path: Path) -> Any:

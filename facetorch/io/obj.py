@@ -28,10 +28,14 @@ def companions(path: Path) -> Companions:
         whole = find_named(path.parent, line)  # one name with spaces, or several names
         files = [whole] if whole else list(filter(None, (find_named(path.parent, name) for name in line.split())))
         libraries += files
-        missing += [] if files else [line.strip()]
-    if not libraries and (library := find(path.parent, [f"{stem_of(path)}.mtl", f"{path.name}.mtl"])):
-        libraries = [library]
-    maps = {material: name for library in libraries for material, name in _diffuse_maps(library, path.parent).items()}
+        if not files:
+            missing.append(line.strip())
+    if not libraries:
+        beside = find(path.parent, [f"{stem_of(path)}.mtl", f"{path.name}.mtl"])
+        libraries = [beside] if beside else []
+    maps: dict[str, str] = {}
+    for library in libraries:
+        maps |= _diffuse_maps(library, path.parent)
     found = named_textures(path, list(maps.values()))
     return replace(
         found,

@@ -29,21 +29,17 @@ def read(path: Path, found: Companions) -> Scan:
     decode = {b"ascii": _text, b"binary": _binary, b"binary_compressed": _compressed}[last_line[2]]
     columns = decode(data, last_line.end(), fields, count)
     valid = np.flatnonzero(np.isfinite(columns["z"]))  # an organised cloud is mostly holes
-    columns = {name: columns[name][valid] for name in columns.keys() & {"x", "y", "z", "r", "g", "b", "rgb", "rgba"}}
-    colors = None
-    if (packed := columns.get("rgb", columns.get("rgba"))) is not None and packed.itemsize == 4:
-        colors = packed.view(np.uint8).reshape(-1, 4)[:, 2::-1]  # stored as blue, green, red, alpha
+    colors, packed = None, columns.get("rgb", columns.get("rgba"))
+    if packed is not None and packed.itemsize == 4:
+        colors = packed[valid].view(np.uint8).reshape(-1, 4)[:, 2::-1]  # stored as blue, green, red, alpha
     elif {"r", "g", "b"} <= columns.keys():
-        colors = stack_columns([columns[name] for name in "rgb"])
-    return Scan.from_arrays(stack_columns([columns[axis] for axis in "xyz"]), colors)
+        colors = stack_columns([columns[name][valid] for name in "rgb"])
+    return Scan.from_arrays(stack_columns([columns[axis][valid] for axis in "xyz"]), colors)
 
 
 def _header(text: bytes) -> tuple[list[Field], int]:
-    lines = {
-        words[0]: words[1:]
-        for line in text.decode("utf-8-sig", "replace").lower().splitlines()
-        if (words := line.split())
-    }
+    rows = [line.split() for line in text.decode("utf-8-sig", "replace").lower().splitlines()]
+    lines = {words[0]: words[1:] for words in rows if words}
     try:
         names = lines["fields"]
         kinds = [kind + size for kind, size in zip(lines["type"], lines["size"], strict=True)]

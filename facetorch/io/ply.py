@@ -92,10 +92,10 @@ def scan_of(data: bytes, header: Header, found: Companions) -> Scan:
     triangles = faces.values[key].take(corners)
     uv = image = None
     if found.texture and "texcoord" in faces.sizes and np.array_equal(faces.sizes["texcoord"], 2 * faces.sizes[key]):
-        chosen, numbers = None, faces.columns(("texnumber",))
-        if numbers is not None and len(found.textures) > 1:
-            chosen = look_up(np.arange(-1, len(found.textures)), numbers[polygons, 0] + 1, "texture")
-        uv, image = texture_map(found.textures, faces.values["texcoord"].reshape(-1, 2).take(corners, 0), chosen)
+        numbers, stated = None, faces.columns(("texnumber",))
+        if stated is not None and len(found.textures) > 1:
+            numbers = look_up(np.arange(-1, len(found.textures)), stated[polygons, 0] + 1, "texture")
+        uv, image = texture_map(found.textures, faces.values["texcoord"].reshape(-1, 2).take(corners, 0), numbers)
     elif found.texture and vertex_uv is not None:
         uv, image = texture_map(found.textures, look_up(vertex_uv, triangles, "vertex"))
     return Scan.from_arrays(points, colors, triangles, uv, image)

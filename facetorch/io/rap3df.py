@@ -22,13 +22,17 @@ def is_scan(path: Path) -> bool:
 
 
 def companions(path: Path) -> Companions:
-    names = [name.expand(bmp) for pattern, bmp in _TEXTURES.items() if (name := re.fullmatch(pattern, path.name, re.I))]
-    return Companions((find(path.parent, names or [f"{path.stem}.bmp"]),))
+    texture = f"{path.stem}.bmp"
+    for pattern, template in _TEXTURES.items():
+        if name := re.fullmatch(pattern, path.name, re.I):
+            texture = name.expand(template)
+    return Companions((find(path.parent, [texture]),))
 
 
 def read(path: Path, found: Companions) -> Scan:
     """In mm, with y up and z towards the camera."""
-    if (size := path.stat().st_size) != 2 * ROWS * COLUMNS:
+    size = path.stat().st_size
+    if size != 2 * ROWS * COLUMNS:
         raise ScanError(f"it is truncated, or not RAP3DF depth: it has {size:,} bytes, not {2 * ROWS * COLUMNS:,}")
     codes = np.frombuffer(path.read_bytes(), "<u2")
     pixels = np.flatnonzero(codes)

@@ -1,5 +1,6 @@
 """Choosing a parser by a file's name."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from typing import Any, ClassVar
 import numpy as np
 from isal import isal_zlib
 
+from facetorch.checks import check
 from facetorch.errors import ScanError
 from facetorch.io import depth
 from facetorch.io.companions import Companions
@@ -34,6 +36,7 @@ _SUFFIXES = {
     "xyz": (".xyz", ".xyz.gz", ".xyzn", ".xyzrgb", ".pts", ".csv", ".tsv", ".txt", ".asc"),
 }
 SCAN_SUFFIXES = tuple(chain.from_iterable(_SUFFIXES.values()))
+AnyPath = str | os.PathLike[str]
 
 
 class FileReader(depth.DepthSettings):
@@ -41,39 +44,40 @@ class FileReader(depth.DepthSettings):
 
     stage_version: ClassVar[int] = 1  # of every format
 
-    def read(self, path: str, texture: str = "") -> Scan:
-        file = Path(path)
+    def read(self, path: AnyPath, texture: AnyPath | None = "") -> Scan:
+        file, image = _as_path(path), _as_image(texture)
         with _naming(file), np.errstate(all="ignore"):
-            module, found = _locate(file, texture)
-            if texture and not Path(texture).is_file():
-                raise ScanError(f"its texture {texture} is missing")
+            module, found = _locate(file, image)
+            if image and not image.is_file():
+                raise ScanError(f"its texture {image} is missing")
             scan = depth.read(file, found, self) if module is depth else module.read(file, found)
-            if texture and scan.colors is None:
-                raise ScanError(f"it has no texture coordinates with which to apply {texture}")
-        found.report_missing(file)
+            if image and scan.colors is None:
+                raise ScanError(f"it has no texture coordinates with which to apply {image}")
+        if found.missing:
+            logging.getLogger(__name__).warning("%s names %s, which is missing", file, ", ".join(found.missing))
         return replace(scan, colors=None) if found.texture is None and _has_one_color(scan) else scan
 
-    def files(self, path: str, texture: str = "") -> list[Path]:
-        file = Path(path)
+    def files(self, path: AnyPath, texture: AnyPath | None = "") -> list[Path]:
+        file, image = _as_path(path), _as_image(texture)
         try:
             with _naming(file):
-                found = _locate(file, texture)[1]
+                found = _locate(file, image)[1]
         except ScanError:  # `read` stops at the same place, and says why
-            found = Companions((Path(texture),) if texture else ())
+            found = Companions((image,))
         return list(dict.fromkeys([file, *found.sidecars, *filter(None, found.textures)]))
 
 
-def read_scan(path: str | os.PathLike[str], texture: str | os.PathLike[str] | None = None, **settings: Any) -> Scan:
+def read_scan(path: AnyPath, texture: AnyPath | None = None, **settings: Any) -> Scan:
     """Read one file. `texture` overrides the image found beside it; `settings` are those of `FileReader`."""
-    return FileReader(**settings).read(os.fspath(path), os.fspath(texture or ""))
+    return FileReader(**settings).read(path, texture)
 
 
-def is_scan(path: str | os.PathLike[str]) -> bool:
+def is_scan(path: AnyPath) -> bool:
     """Whether a file in a folder is a scan, and not a texture, a sidecar, a table or a stray file.
 
     A damaged scan counts, so that it is reported instead of overlooked.
     """
-    file = Path(path)
+    file = _as_path(path)
     module = _format_of(file)
     if module is None or file.name.startswith((".", "~$")) or file.is_dir():
         return False
@@ -82,6 +86,16 @@ def is_scan(path: str | os.PathLike[str]) -> bool:
             return not hasattr(module, "is_scan") or module.is_scan(file)
     except ScanError:
         return "depth" in file.stem.lower() or depth.named_range(file) or file.suffix.lower() == ".npy"
+
+
+def _as_path(path: Any) -> Path:
+    check("a scan's path", path, str | os.PathLike)
+    return Path(path)
+
+
+def _as_image(texture: Any) -> Path | None:
+    check("a texture's path", texture, str | os.PathLike | None)
+    return Path(texture) if texture else None
 
 
 def _has_one_color(scan: Scan) -> bool:
@@ -99,7 +113,7 @@ def _format_of(path: Path) -> ModuleType | None:
     return None
 
 
-def _locate(path: Path, texture: str) -> tuple[ModuleType, Companions]:
+def _locate(path: Path, texture: Path | None) -> tuple[ModuleType, Companions]:
     if not path.is_file():
         raise ScanError("it is not a file" if path.exists() else "no such file")
     module = _format_of(path)
@@ -109,7 +123,7 @@ def _locate(path: Path, texture: str) -> tuple[ModuleType, Companions]:
     if not path.stat().st_size:
         raise ScanError("it is empty")
     found = module.companions(path) if hasattr(module, "companions") else Companions()
-    return module, replace(found, textures=(Path(texture),), materials=(), missing=()) if texture else found
+    return module, replace(found, textures=(texture,), materials=(), missing=()) if texture else found
 
 
 @contextmanager

@@ -15,7 +15,9 @@ TAB, LF, CR, SPACE, HASH, PLUS, COMMA, MINUS, DOT, SLASH, ZERO = b"\t\n\r #+,-./
 _END_OF_FILE = 26  # Ctrl-Z, from old Windows programs
 _LINE = re.compile(rb"[^\r\n]*")
 _POWERS = np.array([float(10**exponent) for exponent in range(309)])
-_NOT_FINITE = np.frombuffer(b"naninf", np.uint8)
+_LOWER_CASE = 32  # the bit that makes a letter so
+_NOT_FINITE_LETTERS = tuple(b"adfinqstyADFINQSTY()0")
+_NAN, _INF = int.from_bytes(b"nan"), int.from_bytes(b"inf")
 _LAST_DECIMALS = re.compile(rb"[.,](\d+(?:[eE][-+]\d+)?)[ \t]*(?:[\r\n]|\Z)")
 
 # For functions that allocate nothing. Counting references to the text would take a third of their time.
@@ -142,7 +144,7 @@ def number_at(text: np.ndarray, start: int, point: int) -> tuple[float, int]:
             return np.nan, end
         if digits == 0:
             return np.nan, start
-    if byte_at(text, position) | 32 == ord("e"):
+    if byte_at(text, position) | _LOWER_CASE == ord("e"):
         power, position = _exponent_at(text, position)
         exponent += power
     power_of_ten = _POWERS[min(abs(exponent), 308)]
@@ -164,14 +166,12 @@ def _exponent_at(text: np.ndarray, start: int) -> tuple[int, int]:
 @kernel
 def _after_not_finite(text: np.ndarray, start: int, after_hash: bool) -> int:
     """The end of nan, inf, infinity or nan(ind), or of what follows the hash in Windows' 1.#QNAN and 1.#IND."""
-    known = after_hash and byte_at(text, start) in (ord("Q"), ord("I"), ord("S"))
-    for word in (0, 3):
-        same = 0
-        for letter in range(3):
-            same += byte_at(text, start + letter) | 32 == _NOT_FINITE[word + letter]
-        known = known or same == 3
+    word = 0
+    for letter in range(3):
+        word = 256 * word + (byte_at(text, start + letter) | _LOWER_CASE)
+    known = word in (_NAN, _INF) or (after_hash and byte_at(text, start) in (ord("Q"), ord("I"), ord("S")))
     position = start
-    while known and (ord("a") <= byte_at(text, position) | 32 <= ord("z") or byte_at(text, position) in (40, 41, ZERO)):
+    while known and byte_at(text, position) in _NOT_FINITE_LETTERS:
         position += 1
     return position
 

@@ -19,7 +19,7 @@ State = dict[str, Node]  # the nodes that apply to a shape, by their role
 
 _ROLES = {
     **dict.fromkeys(("Coordinate", "Coordinate3"), "points"),
-    **dict.fromkeys(("TextureCoordinate", "TextureCoordinate2"), "places"),
+    **dict.fromkeys(("TextureCoordinate", "TextureCoordinate2"), "uv"),
     **dict.fromkeys(("ImageTexture", "Texture2"), "texture"),
     **{"Color": "colors", "Material": "material", "MaterialBinding": "binding"},
 }
@@ -39,40 +39,37 @@ def companions(path: Path) -> Companions:
 
 
 def read(path: Path, found: Companions) -> Scan:
-    shapes = _shapes(parse(read_bytes(path)))
     offsets: dict[Node, int] = {}  # of each list of points, which shapes may share
-    tables: dict[Node, np.ndarray] = {}
-    shades: dict[Node, np.ndarray] = {}
-    triangles, places, chosen = [], [], []
+    points: dict[Node, np.ndarray] = {}
+    colors: dict[Node, np.ndarray] = {}
+    triangles, uvs, textures = [], [], []
     point_count = triangle_count = 0
-    for shape, state in shapes:
+    for shape, state in _shapes(parse(read_bytes(path))):
         source = state["points"]
         if source not in offsets:
-            offsets[source], tables[source] = point_count, source.numbers("point", 3)
-            shades[source] = np.full((len(tables[source]), 3), np.nan, np.float32)
-            point_count += len(tables[source])
+            offsets[source], points[source] = point_count, source.numbers("point", 3)
+            colors[source] = np.full(points[source].shape, np.nan, np.float32)
+            point_count += len(points[source])
             check_limit(point_count, MAX_POINTS, "points")
         indices = shape.numbers("coordIndex")[:, 0]
         is_corner = indices != -1
-        vertices = look_up(np.arange(len(tables[source])), indices[is_corner], "vertex")
+        vertices = look_up(np.arange(len(points[source])), indices[is_corner], "vertex")
         sizes = np.diff(np.flatnonzero(~is_corner), prepend=-1, append=len(indices)) - 1
         sizes = sizes[sizes > 0]
         corners, _ = triangulate(sizes)
         triangle_count += len(corners)
         check_limit(triangle_count, MAX_TRIANGLES, "triangles")
         triangles.append(offsets[source] + vertices.take(corners))
-        _paint(shades[source], shape, state, vertices, sizes)
+        _paint(colors[source], shape, state, vertices, sizes)
         if found.texture:
-            textured = "places" in state and len(corners)
-            places.append(
-                _places(shape, state, vertices).take(corners, 0) if textured else np.zeros((len(corners), 3, 2))
-            )
-            chosen.append(np.full(len(corners), _texture_number(state, found) if textured else -1))
+            textured = "uv" in state and len(corners)
+            uvs.append(_uv(shape, state, vertices).take(corners, 0) if textured else np.zeros((len(corners), 3, 2)))
+            textures.append(np.full(len(corners), _texture_number(state, found) if textured else -1))
 
-    uv, image = texture_map(found.textures, np.concatenate(places), np.concatenate(chosen)) if places else (None, None)
-    colors = np.concatenate(list(shades.values()))
-    points = np.concatenate(list(tables.values()))
-    return Scan.from_arrays(points, None if np.isnan(colors).all() else colors, np.concatenate(triangles), uv, image)
+    uv, image = texture_map(found.textures, np.concatenate(uvs), np.concatenate(textures)) if uvs else (None, None)
+    all_points, all_colors = np.concatenate(list(points.values())), np.concatenate(list(colors.values()))
+    has_colors = not np.isnan(all_colors).all()
+    return Scan.from_arrays(all_points, all_colors if has_colors else None, np.concatenate(triangles), uv, image)
 
 
 def _shapes(root: Node) -> list[tuple[Node, State]]:
@@ -137,7 +134,7 @@ def _own_indices(shape: Node, names: tuple[str, ...], default: np.ndarray) -> np
     return default
 
 
-def _paint(shades: np.ndarray, shape: Node, state: State, vertices: np.ndarray, sizes: np.ndarray) -> None:
+def _paint(colors: np.ndarray, shape: Node, state: State, vertices: np.ndarray, sizes: np.ndarray) -> None:
     """Write a shape's colours, given for each vertex or for each face, onto its vertices."""
     binding = state["binding"].words.get("value", "") if "binding" in state else ""
     if "colors" in state:
@@ -149,22 +146,24 @@ def _paint(shades: np.ndarray, shape: Node, state: State, vertices: np.ndarray, 
     if len(palette) < 2:
         return
     if not len(vertices):
-        shades[: len(palette)] = palette[: len(shades)]
+        colors[: len(palette)] = palette[: len(colors)]
         return
     default = np.arange(len(sizes)) if per_face else vertices
-    if binding == "PER_VERTEX" and len(palette) == len(vertices) != len(shades):
+    if binding == "PER_VERTEX" and len(palette) == len(vertices) != len(colors):
         default = np.arange(len(vertices))
     values = look_up(palette, _own_indices(shape, ("colorIndex", "materialIndex"), default), "colour")
-    shades[vertices] = np.repeat(values, sizes, 0) if per_face else values
+    colors[vertices] = np.repeat(values, sizes, 0) if per_face else values
 
 
-def _places(shape: Node, state: State, vertices: np.ndarray) -> np.ndarray:
+def _uv(shape: Node, state: State, vertices: np.ndarray) -> np.ndarray:
     """Each corner's texture coordinates [C, 2]."""
     indices = _own_indices(shape, ("texCoordIndex", "textureCoordIndex"), vertices)
-    return look_up(state["places"].numbers("point", 2), indices, "texture coordinate")
+    return look_up(state["uv"].numbers("point", 2), indices, "texture coordinate")
 
 
 def _texture_number(state: State, found: Companions) -> int:
     words = state["texture"].words if "texture" in state else {}
     name = words.get("url", words.get("filename", ""))
-    return found.materials.index(name) if name in found.materials else -1 if found.materials else 0
+    if not found.materials:
+        return 0
+    return found.materials.index(name) if name in found.materials else -1

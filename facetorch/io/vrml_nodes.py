@@ -8,7 +8,7 @@ import numpy as np
 
 from facetorch.errors import ScanError
 from facetorch.io.limits import MAX_NESTING, MAX_NODES, MAX_TRIANGLES, check_limit
-from facetorch.io.text import line_number, numbers, unexpected
+from facetorch.io.text import line_at, line_number, numbers, unexpected
 
 _GAP = rb"(?:[\s,]++|\#[^\r\n]*+)*+"
 _TOKEN = re.compile(
@@ -24,7 +24,6 @@ _TOKEN = re.compile(
     % _GAP,
     re.VERBOSE | re.DOTALL,
 )
-_LINE_END = re.compile(rb"[\r\n]|\Z")
 
 
 @dataclass(eq=False)
@@ -57,7 +56,8 @@ def parse(data: bytes) -> Node:
         if token is None or token.lastgroup is None:
             raise ScanError(f"it is truncated: a string after line {line_number(data, position)} has no end")
         node, text, position = stack[-1], token[token.lastgroup], token.end()
-        if token.lastgroup == "word":
+        # Exporters start names with digits.
+        if token.lastgroup == "word" or (token.lastgroup == "numbers" and recent[-1] in ("DEF", "USE")):
             word = os.fsdecode(text)
             node.words[recent[-1]] = word
             if recent[-1] == "USE" and word in named:
@@ -65,14 +65,11 @@ def parse(data: bytes) -> Node:
             recent = [*recent[1:], word]
         elif token.lastgroup == "string":
             node.words.setdefault(recent[-1], os.fsdecode(text[1:-1]))
-        elif token.lastgroup == "numbers" and recent[-1] in ("DEF", "USE"):  # exporters start names with digits
-            if recent[-1] == "USE" and text.decode() in named:
-                node.children.append(named[text.decode()])
-            recent = [*recent[1:], text.decode()]
         elif token.lastgroup == "numbers":
             node.spans[recent[-1]] = token.span("numbers")
         elif token.lastgroup == "list":
-            node.spans[recent[-1]] = position, (end := _list_end(data, position))
+            end = _list_end(data, position)
+            node.spans[recent[-1]] = position, end
             position = end + 1
         elif text == b"{":
             check_limit(len(stack), MAX_NESTING, "levels of nesting")
@@ -101,8 +98,7 @@ def _list_end(data: bytes, position: int) -> int:
         if end < 0:
             break
         comment = data.rfind(b"#", position, end)
-        line_end = _LINE_END.search(data, comment) if comment >= 0 else None
-        if line_end is None or line_end.start() < end:
+        if comment < 0:
             return end
-        position = line_end.start()
+        position = comment + len(line_at(data, comment))
     raise ScanError(f"it is truncated: the list on line {line_number(data, start)} has no end")

@@ -118,22 +118,12 @@ def _utf8(data: bytes) -> bytes:
 
 
 def _layout(head: bytes) -> Layout:
-    """From the first header that fits the row below it, or else from the first row of numbers."""
+    """From the header, or else from the first row of numbers. What lies above that is a title or a count."""
     lines = [line[:4096].decode(errors="replace") for line in head.splitlines()[: table.TOP_LINES]]
     numbers = table.first_row(lines, _are_numbers, _SEPARATORS)
-    titles = [_UNIT.sub("", line).lstrip("#/% ") for line in lines[: numbers.line if numbers else None]]
-    while header := table.first_row(titles, lambda cells: {"x", "y", "z"} <= set(_names(cells)), _SEPARATORS):
-        names = _names(header.cells)
-        below = range(header.line + 1, len(lines))
-        skip = next((index for index in below if re.search(r"\d", lines[index])), header.line + 1)  # past the units
-        row = lines[skip] if skip < len(lines) else ""
-        # A header in a comment may be separated otherwise than the rows.
-        fitting = [each for each in header.separator + _SEPARATORS if len(table.split(row, each)) == len(names)]
-        if fitting or header.separator != table.BLANKS:
-            colors = next((rgb for rgb in _COLOR_NAMES if set(rgb) <= set(names)), ())
-            wanted = [names.index(name) for name in ("x", "y", "z", *colors)]
-            return Layout(skip, fitting[0] if fitting else header.separator, len(names), wanted, names)
-        titles[header.line] = ""  # a title that mentions x y z
+    for index in range(numbers.line if numbers else len(lines)):
+        if layout := _under_header(lines, index):
+            return layout
     if numbers is None:
         raise ScanError("it has neither a header that names x, y and z nor a row of three or more numbers")
     wanted = [column for column, cell in enumerate(numbers.cells) if cell]
@@ -143,6 +133,24 @@ def _layout(head: bytes) -> Layout:
     if numbers.separator in ",;" and numbers.cells[wanted[0] :] == [str(column) for column in range(len(wanted))]:
         skip += 1  # the header that pandas gives to unnamed columns
     return Layout(skip, numbers.separator, len(numbers.cells), wanted, [])
+
+
+def _under_header(lines: list[str], index: int) -> Layout | None:
+    """The layout that one of the lines gives, if it names x, y and z."""
+    line = _UNIT.sub("", lines[index]).lstrip("#/% ")
+    header = table.first_row([line], lambda cells: {"x", "y", "z"} <= set(_names(cells)), _SEPARATORS)
+    if header is None:
+        return None
+    names = _names(header.cells)
+    # A row of units may follow, and a header in a comment may be separated otherwise than the rows.
+    skip = next((below for below in range(index + 1, len(lines)) if re.search(r"\d", lines[below])), index + 1)
+    row = lines[skip] if skip < len(lines) else ""
+    fitting = [each for each in header.separator + _SEPARATORS if len(table.split(row, each)) == len(names)]
+    if not fitting and header.separator == table.BLANKS:
+        return None  # a title that mentions x y z
+    colors = next((rgb for rgb in _COLOR_NAMES if set(rgb) <= set(names)), ())
+    wanted = [names.index(name) for name in ("x", "y", "z", *colors)]
+    return Layout(skip, fitting[0] if fitting else header.separator, len(names), wanted, names)
 
 
 def _are_numbers(cells: list[str]) -> bool:

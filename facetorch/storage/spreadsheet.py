@@ -48,7 +48,7 @@ def read_csv(path: Path) -> list[dict[str, str]]:
     """The rows that `write_csv` wrote, as text and without its apostrophes."""
     try:
         with path.open(newline="", encoding="utf-8-sig") as file:
-            lines = [[*map(unguarded, line)] for line in csv.reader(file)]
+            lines = [list(map(unguarded, line)) for line in csv.reader(file)]
         return [dict(zip(lines[0], line, strict=True)) for line in lines[1:] if line]
     except (csv.Error, ValueError) as error:
         raise FacetorchError(f"{path}: changed or damaged since it was written ({error})") from error

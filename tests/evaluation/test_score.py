@@ -70,6 +70,12 @@ def test_a_matrix_in_any_form_gets_the_protocols_pairs(manifest, name, write, di
     assert run.metrics["scores"]["score"]["all"]["rank1"] == 0.5
 
 
+@pytest.mark.parametrize("text", ["#N/A,0.5\n1,2\n", "\t0,5\n1\t2\n", "# a, b\nNA  0,5\n 1 2\n", "nan|.5\r1|2"])
+def test_a_matrix_may_start_with_a_failure(tmp_path, text):
+    (tmp_path / "m.txt").write_text(text, newline="")
+    np.testing.assert_array_equal(read_score_file(tmp_path / "m.txt").content, [[np.nan, 0.5], [1, 2]])
+
+
 def test_doubles_are_not_rounded_into_ties(manifest):
     np.save(path := manifest.with_name("m.npy"), 1 + 1e-12 * (1 - np.eye(2)))
     assert evaluate_file(path, Auto().records(manifest), distance=True).metrics["scores"]["score"]["all"]["rank1"] == 1
@@ -85,7 +91,8 @@ def test_a_copy_is_not_compared_and_a_scan_without_scores_has_failed(manifest):
 
 
 def test_bobs_csv_as_people_save_it(tmp_path):
-    text = "My scores\n\n" + BOB.upper().replace(",", ";") + "007;p;007;0,9\n007;p;007;0,1\n007;p;7;0,5\n\n7;q;7;NaN\n"
+    header = BOB.title().replace(",", ";").replace("_", " ")
+    text = "My scores\n\n" + header + "007;p;007;0,9\n007;p;007;0,1\n007;p;7;0,5\n\n7;q;7;NaN\n"
     (path := tmp_path / "scores.csv").write_text(text, encoding="utf-8-sig")
     run = evaluate_file(path, reporting=QUICK)
     assert run.scores.gallery_subjects == ("007", "007", "7")
@@ -109,6 +116,8 @@ def test_an_archive_needs_only_matrices_and_subjects(tmp_path):
         ("m.csv", b"\xff\xfe1\x00", "not UTF-8"),
         ("m.csv", b"probe_subject_id,score\n", "such as 'probe_subject_id,probe_template_id"),
         ("m.csv", BOB.encode() + b"a,p,a\n", "line 2 has 3 cells"),
+        ("m.csv", BOB.encode() + b"a,p,a,1\nTotal,,,1\n", "line 3: the bio_ref_subject_id is empty"),
+        ("m.csv", b"1,2\n#DIV/0!,4\n", "line 2: '#DIV/0!' is not a number"),
         ("m.csv", BOB.encode() + b"a,p,a,1\n", "takes no DATA"),
         ("m.csv", b"bio_ref_template_id," + BOB.encode() + b"g,a,p,a,1\n" * 2, "repeat a pair"),
         ("m.npy", b"\x93NUMPY\x01\x00\x40\x00{'descr':'<f4','fortran_order':False,'shape':(999999,999999)}   ", "size"),

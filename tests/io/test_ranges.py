@@ -110,7 +110,7 @@ def test_arrays_of_points(tmp_path):
 def test_pickles_are_never_loaded(tmp_path, monkeypatch):
     path = save(tmp_path / "a.npy", np.full((20, 3), None))
     monkeypatch.setattr(pickle, "load", lambda *args, **kwargs: pytest.fail("a pickle was loaded"))
-    with pytest.raises(ScanError, match="holds object"):
+    with pytest.raises(ScanError, match="not a NumPy array of numbers"):
         read_scan(path)
 
 

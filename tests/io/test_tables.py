@@ -37,6 +37,8 @@ PLAIN = {
     "pandas default names, no index": text("{x},{y},{z}", "0,1,2\n"),
     "text column": text('"left, ""upper""",{x},{y},{z},ok', "part,x,y,z,note\n"),
     "comment header": text("{x} {y} {z}", "# x, y, z\n"),
+    "bars": text("{x}|{y}|{z}", "x|y|z\n"),
+    "comments and Ctrl-Z": text("{x} {y} {z} # point {i}", "# 1 2 3\n") + "\x1a",
     "normals": text("{x} {y} {z} 0 0.6 0.8"),
     "holes": text("{x},{y},{z}", "x,y,z\n1,,3\nNA,1,2\n1,#N/A,2\n"),
 }
