@@ -25,6 +25,7 @@ MAX_TABLE_BYTES = 256 << 20
 
 @dataclass(frozen=True)
 class Row:
+    line: int
     place: str  # the file and line, for messages
     cells: dict[str, str]  # by column name in lower case, without surrounding spaces
 
@@ -39,12 +40,12 @@ def read_rows(path: Path, required: Sequence[str]) -> list[Row]:
         header_line, separator, names = table.header(lines, required)
         for line, written in table.rows(lines, separator, header_line + 1):
             cells = [unguarded(cell).strip() for cell in written]
-            if not any(cells) or [table.column_name(cell) for cell in cells[: len(names)]] == names:
+            by_name = {name: cell for name, cell in zip_longest(names, cells, fillvalue="") if name}
+            if not any(cells) or all(table.column_name(cell) == name for name, cell in by_name.items()):
                 continue  # files that were joined repeat their header
             if any(cells[len(names) :]) and len(cells) > lines[header_line].count(separator) + 1:
                 raise ValueError(f"line {line}: more cells than columns; quote any cell that holds {separator!r}")
-            by_name = {name: cell for name, cell in zip_longest(names, cells, fillvalue="") if name}
-            rows.append(Row(f"{path}, line {line}", by_name))
+            rows.append(Row(line, f"{path}, line {line}", by_name))
     if not rows:
         raise FacetorchError(f"{path}: there are no rows under the header")
     return rows
@@ -138,6 +139,7 @@ def _nose(given: dict[str, str], row: Row) -> tuple[float, float, float] | None:
 def _number(name: str, cell: str, row: Row) -> float:
     if re.fullmatch(r"\D?[1-9]\d{0,2},\d{3}", cell):
         raise FacetorchError(f"{row.place}: the comma in {name}={cell!r} may mark thousands or decimals; use a point")
-    if not table.is_number(cell) or not math.isfinite(table.number(cell)):
+    value = table.number(cell, row.line) if table.is_number(cell) else math.nan
+    if not math.isfinite(value):
         raise FacetorchError(f"{row.place}: {name} is {cell!r}; write a plain number such as -1500.5")
-    return table.number(cell)
+    return value

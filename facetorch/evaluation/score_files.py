@@ -71,10 +71,15 @@ def _read_text(file: TextIO) -> ScoreFile:
     first = table.first_row(top, _are_scores, table.SEPARATORS + table.BLANKS)
     rows = []
     for line, cells in table.rows(lines, first.separator if first else ","):
-        if not _COMMENT.match(cells[0]):
-            rows.append(np.array([_score(cell, line) for cell in cells]))
-            if len(rows[-1]) != len(rows[0]):
-                raise ValueError(f"line {line} has {len(rows[-1])} scores, and the first row has {len(rows[0])}")
+        if _COMMENT.match(cells[0]):
+            continue
+        try:
+            rows.append(np.array([table.number(cell, line) for cell in cells]))
+        except ValueError as error:
+            advice = f"a matrix has no title or labels, and bob's CSV has the columns {', '.join(BOB_COLUMNS)}"
+            raise ValueError(f"{error}; {advice}") from None
+        if len(rows[-1]) != len(rows[0]):
+            raise ValueError(f"line {line} has {len(rows[-1])} scores, and the first row has {len(rows[0])}")
     if not rows:
         raise ValueError("holds no scores")
     return ScoreFile(_matrix(np.stack(rows)), None)
@@ -82,14 +87,6 @@ def _read_text(file: TextIO) -> ScoreFile:
 
 def _are_scores(cells: list[str]) -> bool:
     return all(table.is_number(cell) or cell.lower() in table.MISSING for cell in cells[:100])
-
-
-def _score(cell: str, line: int) -> float:
-    try:
-        return table.number(cell)
-    except ValueError as error:
-        advice = f"a matrix has no title or labels, and bob's CSV has the columns {', '.join(BOB_COLUMNS)}"
-        raise ValueError(f"line {line}: {error}; {advice}") from None
 
 
 def _read_bob(header: list[str], lines: Iterator[tuple[int, list[str]]]) -> Scores:
@@ -102,7 +99,7 @@ def _read_bob(header: list[str], lines: Iterator[tuple[int, list[str]]]) -> Scor
     firsts: list[list[str]] = []  # each probe's first line
     rows, columns, values = array("q"), array("q"), array("d")
     for number, cells in lines:
-        if len(cells) < len(header) or any(cells[len(header) :]):
+        if len(cells) != len(header) and (len(cells) < len(header) or any(cells[len(header) :])):
             raise ValueError(f"line {number} has {len(cells)} cells, and the header has {len(header)}")
         row = probes.setdefault((cells[subject].strip(), cells[template].strip()), len(probes))
         if row == len(firsts):
@@ -115,7 +112,7 @@ def _read_bob(header: list[str], lines: Iterator[tuple[int, list[str]]]) -> Scor
         scan = f"{person} #{repeats[row, person]}" if reference is None else cells[reference].strip()
         rows.append(row)
         columns.append(gallery.setdefault((person, scan), len(gallery)))
-        values.append(_score(cells[score], number))
+        values.append(table.number(cells[score], number))
     if not 0 < len(probes) * len(gallery) <= MAX_PAIRS:
         raise ValueError(f"{len(probes)} probes x {len(gallery)} gallery scans; it must be 1 to {MAX_PAIRS:,} pairs")
 

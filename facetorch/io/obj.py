@@ -111,7 +111,7 @@ def _ends_file(data: bytes, lines: np.ndarray) -> bool:
 
 
 def _numbers(data: bytes, lines: np.ndarray, least: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
-    rows, counts = text.number_rows(data, lines, columns)
+    rows, counts = text.number_rows(data, lines, np.full(columns, True))
     if (counts < least).any():
         raise text.unexpected(data, lines[np.argmax(counts < least)] + 1, f"{least} or more numbers")
     return rows, counts

@@ -98,14 +98,14 @@ def column_name(cell: str) -> str:
     return re.sub(r"[\s-]+", "_", cell.strip().lstrip("#\ufeff").strip().lower())
 
 
-def number(cell: str, decimal_mark: str = ",") -> float:
-    """The number in a cell, or NaN if it is missing. A decimal point is always understood. Raises `ValueError`."""
+def number(cell: str, line: int, decimal_mark: str = ",") -> float:
+    """The number in a cell of a line, or NaN if it is missing. A decimal point is always understood."""
     try:
         return float(cell.replace(decimal_mark, ".").replace("\N{MINUS SIGN}", "-"))
     except ValueError:
         if cell.strip().lower() in MISSING:
             return math.nan
-        raise ValueError(f"{cell[:40]!r} is not a number") from None
+        raise ValueError(f"line {line}: {cell[:40]!r} is not a number") from None
 
 
 def is_number(cell: str) -> bool:

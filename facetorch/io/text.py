@@ -11,7 +11,7 @@ import numpy as np
 
 from facetorch.errors import ScanError
 
-TAB, LF, CR, SPACE, HASH, PLUS, COMMA, MINUS, DOT, SLASH, ZERO = b"\t\n\r #+,-./0"
+TAB, LF, CR, SPACE, QUOTE, HASH, PLUS, COMMA, MINUS, DOT, SLASH, ZERO = b'\t\n\r "#+,-./0'
 _END_OF_FILE = 26  # Ctrl-Z, from old Windows programs
 _LINE = re.compile(rb"[^\r\n]*")
 _POWERS = np.array([float(10**exponent) for exponent in range(309)])
@@ -43,15 +43,16 @@ def fill(data: bytes, start: int, stop: int, values: np.ndarray) -> tuple[int, i
 
 
 def number_rows(
-    data: bytes, starts: np.ndarray, columns: int, separator: str = " ", decimal_mark: str = "."
+    data: bytes, starts: np.ndarray, wanted: np.ndarray, separator: str = " ", decimal_mark: str = "."
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The first numbers [L, columns] float32 of the lines at `starts` [L], and how many each line has [L].
+    """The first cells [L, C] float32 of the lines at `starts` [L], and how many cells each line has [L].
 
-    Empty and absent cells are NaN. A # starts a comment. A line that holds anything else has the count -1.
+    Empty and absent cells are NaN, and a # starts a comment. Columns that are not `wanted` [C] may hold a word.
+    A line that holds anything else has the count -1.
     """
-    rows, counts = np.full((len(starts), columns), np.nan, np.float32), np.zeros(len(starts), np.int64)
+    rows, counts = np.full((len(starts), len(wanted)), np.nan, np.float32), np.zeros(len(starts), np.int64)
     delimiter = -1 if separator == " " else ord(separator)
-    _fill_rows(np.frombuffer(data, np.uint8), starts, delimiter, ord(decimal_mark), rows, counts)
+    _fill_rows(np.frombuffer(data, np.uint8), starts, wanted, delimiter, ord(decimal_mark), rows, counts)
     return rows, counts
 
 
@@ -205,15 +206,24 @@ def _fill(text: np.ndarray, words: np.ndarray, position: int, values: np.ndarray
 
 @kernel
 def _fill_rows(
-    text: np.ndarray, starts: np.ndarray, delimiter: int, point: int, rows: np.ndarray, counts: np.ndarray
+    text: np.ndarray,
+    starts: np.ndarray,
+    wanted: np.ndarray,
+    delimiter: int,
+    point: int,
+    rows: np.ndarray,
+    counts: np.ndarray,
 ) -> None:
     for row in range(len(starts)):
         column, position = 0, skip_blanks(text, starts[row], delimiter)
         while not ends_line(text, position):
             value, end = number_at(text, position, DOT if point == delimiter else point)
+            if column < len(wanted) and not wanted[column]:
+                while byte_at(text, end) > QUOTE and byte_at(text, end) != delimiter:
+                    end += 1
             if end > position:
                 counts[row] = column + 1
-                if column < rows.shape[1]:
+                if column < len(wanted):
                     rows[row, column] = value
             column, position = column + 1, skip_blanks(text, end, delimiter)
             if byte_at(text, position) == delimiter:
@@ -221,3 +231,5 @@ def _fill_rows(
             elif not ends_line(text, position) and (position == end or delimiter >= 0):
                 counts[row] = -1
                 break
+        if delimiter >= 0 and column > 0 and byte_at(text, position) == HASH:
+            counts[row] = -1  # as in #N/A, which is no comment

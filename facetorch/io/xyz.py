@@ -73,19 +73,24 @@ def _rows(data: bytes, layout: Layout) -> np.ndarray:
     comma_in_number = re.search(rb'"-?\d+,\d+"' if layout.separator == "," else rb"\d,\d", sample)
     decimal_mark = "," if comma_in_number and not re.search(rb"\d\.\d", sample) else "."
     check_limit(len(starts) * layout.columns, MOST_COLUMNS * MAX_POINTS, "cells")
-    rows, counts = number_rows(data, starts, layout.columns, layout.separator, decimal_mark)
+    is_wanted = np.isin(np.arange(layout.columns), layout.wanted)
+    rows, counts = number_rows(data, starts, is_wanted, layout.separator, decimal_mark)
     for row in np.flatnonzero((counts != layout.columns) & (counts != 0)).tolist():
         line = line_at(data, starts[row]).decode(errors="replace")
-        try:
-            cells = table.split(line, layout.separator)
-            present = len(cells) if layout.separator == table.BLANKS else line.count(layout.separator) + 1
-            if len(cells) > layout.columns or present <= max(layout.wanted):
-                raise ValueError(f"it does not have the {layout.columns} columns of the first")
-            cells += [""] * layout.columns
-            rows[row, layout.wanted] = [table.number(cells[column], decimal_mark) for column in layout.wanted]
-        except ValueError as error:
-            raise ScanError(f"line {layout.skip + row + 1}: {error}") from error
+        rows[row, layout.wanted] = _wanted_cells(line, layout.skip + row + 1, layout, decimal_mark)
     return rows.compress(counts != 0, 0)[:, layout.wanted]
+
+
+def _wanted_cells(line: str, line_number: int, layout: Layout, decimal_mark: str) -> list[float]:
+    cells = table.split(line, layout.separator)
+    present = len(cells) if layout.separator == table.BLANKS else line.count(layout.separator) + 1
+    if len(cells) > layout.columns or present <= max(layout.wanted):
+        raise ScanError(f"line {line_number} does not have the {layout.columns} columns of the first")
+    cells += [""] * layout.columns
+    try:
+        return [table.number(cells[column], line_number, decimal_mark) for column in layout.wanted]
+    except ValueError as error:
+        raise ScanError(str(error)) from error
 
 
 def _has_row_numbers(rows: np.ndarray) -> bool:
@@ -120,7 +125,7 @@ def _utf8(data: bytes) -> bytes:
 def _layout(head: bytes) -> Layout:
     """From the header, or else from the first row of numbers. What lies above that is a title or a count."""
     lines = [line[:4096].decode(errors="replace") for line in head.splitlines()[: table.TOP_LINES]]
-    numbers = table.first_row(lines, _are_numbers, _SEPARATORS)
+    numbers = table.first_row(lines, _are_numbers, _SEPARATORS.replace("\t", ""))  # tabs may only align columns
     for index in range(numbers.line if numbers else len(lines)):
         if layout := _under_header(lines, index):
             return layout

@@ -38,7 +38,9 @@ PLAIN = {
     "text column": text('"left, ""upper""",{x},{y},{z},ok', "part,x,y,z,note\n"),
     "comment header": text("{x} {y} {z}", "# x, y, z\n"),
     "bars": text("{x}|{y}|{z}", "x|y|z\n"),
-    "comments and Ctrl-Z": text("{x} {y} {z} # point {i}", "# 1 2 3\n") + "\x1a",
+    "comments and Ctrl-Z": text("{x} {y} {z}", "# 1 2 3\n") + "# the end\n\x1a",
+    "aligned by tabs unevenly": text("{x}\t{y}\t{z}").replace("\t8", "\t\t8"),
+    "word column": text("{x};left;{y};{z};#{i}", "x;part;y;z;note\n"),
     "normals": text("{x} {y} {z} 0 0.6 0.8"),
     "holes": text("{x},{y},{z}", "x,y,z\n1,,3\nNA,1,2\n1,#N/A,2\n"),
 }
@@ -67,10 +69,11 @@ def test_the_same_points(name, encoding, tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("1 2 3\n4 5\n6 7 8\n", "line 2: it does not have the 3 columns"),
-        ("1 2 3\n4 5 6 7\n", "line 2: it does not have the 3 columns"),
+        ("1 2 3\n4 5\n6 7 8\n", "line 2 does not have the 3 columns"),
+        ("1 2 3\n4 5 6 7\n", "line 2 does not have the 3 columns"),
         ("1;2;3,5\n1.300,5;2;3\n", "line 1: '3,5' is not a number"),
         ('x,y,z\n1.5,2.5,"1,300.5"\n', "line 2: '1,300.5' is not a number"),
+        ("x,y,z\n1,2,3#5\n", "line 2: '3#5' is not a number"),
         ("9\n1 2 3\n", "9 points promised, 1 found"),
         ("1 " * 50 + "\n", "50 columns"),
         ("path,subject\na.ply,1\n", "neither a header"),
