@@ -108,6 +108,12 @@ class Scan:
         return cls.from_arrays(geometry.vertices, _filled(geometry.vertex_colors), geometry.triangles, uv, image)
 
 
+def finite(values: np.ndarray) -> np.ndarray:
+    """With 0 in place of NaN and infinities."""
+    is_finite = np.isfinite(values)
+    return values if is_finite.all() else np.where(is_finite, values, 0)
+
+
 def _array(values: Any) -> np.ndarray:
     if isinstance(values, Tensor):
         values = values.detach().cpu()
@@ -143,7 +149,7 @@ def _unit_colors(colors: np.ndarray, count: int) -> np.ndarray:
     colors = colors.reshape(count, colors.shape[-1])[:, :3]
     if colors.dtype == np.uint8:
         return np.divide(colors, np.float32(255), order="C")
-    colors = np.nan_to_num(colors, posinf=0, neginf=0)
+    colors = finite(np.ascontiguousarray(colors))
     brightest = colors.max(initial=0)
     white = 65535 if brightest > 256 else 255 if brightest > 2 else 1
     return np.divide(colors.clip(0, white), white, dtype=np.float32, order="C")
@@ -169,7 +175,7 @@ def _apply_texture(
     image: np.ndarray, uv: np.ndarray, triangles: np.ndarray | None, count: int
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Each point's colour [N, 3], and each corner's place [T, 3, 2]."""
-    uv = np.nan_to_num(uv).clip(0, 1).astype(np.float32, order="C", copy=False)
+    uv = finite(uv).clip(0, 1).astype(np.float32, order="C", copy=False)
     if uv.shape == (count, 2):
         at_points, at_corners = uv, None if triangles is None else uv.take(triangles, 0)
     elif triangles is not None and uv.shape == (len(triangles), 3, 2):

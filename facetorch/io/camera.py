@@ -26,8 +26,10 @@ class Camera:
 
     def unproject(self, pixels: np.ndarray, depths: np.ndarray, width: int) -> np.ndarray:
         """Points [N, 3] with x right, y down and z away, from row-major indices [N] and their depths [N]."""
-        rows, columns = (part.astype(np.float32) for part in np.divmod(pixels.astype(np.int32), np.int32(width)))
-        return stack_columns([(columns - self.cx) / self.fx * depths, (rows - self.cy) / self.fy * depths, depths])
+        rows = pixels // width
+        x = ((pixels - rows * width).astype(np.float32) - self.cx) / self.fx * depths
+        y = (rows.astype(np.float32) - self.cy) / self.fy * depths
+        return stack_columns([x, y, depths])
 
 
 def read_camera(paths: tuple[Path, ...]) -> Camera | None:

@@ -9,6 +9,7 @@ from PIL import Image, UnidentifiedImageError
 
 from facetorch.errors import ScanError
 from facetorch.io.limits import MAX_PIXELS, check_limit
+from facetorch.scan import finite
 
 _DECODERS = ("PNG", "JPEG", "BMP", "PPM", "TIFF", "TGA", "WEBP")  # none of these starts another program
 
@@ -57,7 +58,7 @@ def texture_map(
     distinct = list(dict.fromkeys(filter(None, paths)))
     if not distinct or not len(uv) or (numbers is not None and numbers.max() < 0):
         return None, None
-    uv = np.nan_to_num(uv.astype(np.float32), copy=False, posinf=0, neginf=0)
+    uv = finite(uv.astype(np.float32))
     if uv.min() < 0 or uv.max() > 1:  # textures repeat
         uv = (uv - np.floor(uv.mean(1, keepdims=True))).clip(0, 1)
     uv[..., 1] = 1 - uv[..., 1]

@@ -15,7 +15,7 @@ from facetorch.io import text
 from facetorch.io.companions import Companions, find, find_named, named_textures, stem_of
 from facetorch.io.images import texture_map
 from facetorch.io.limits import MAX_NODES, MAX_POINTS, MAX_TRIANGLES, check_limit, read_bytes, read_head
-from facetorch.io.polygons import could_grow, look_up, triangulate
+from facetorch.io.polygons import could_grow, look_up, stack_columns, triangulate
 from facetorch.scan import Scan
 
 _LIBRARY = re.compile(rb"(?:^|[\r\n]|\xef\xbb\xbf)[ \t]*mtllib[ \t]+([^\r\n]+)")
@@ -123,7 +123,10 @@ def _vertices(data: bytes, lines: np.ndarray) -> tuple[np.ndarray, np.ndarray | 
     rows, counts = _numbers(data, lines, least=3, columns=6 if has_colors else 3)
     if _ends_file(data, lines) and text.may_be_cut(data):
         rows[-1], counts = np.nan, counts[:-1]
-    return rows[:, :3], rows[:, 3:] if has_colors and (counts >= 6).all() else None
+    if not has_colors:
+        return rows, None
+    x, y, z, red, green, blue = rows.T
+    return stack_columns([x, y, z]), stack_columns([red, green, blue]) if (counts >= 6).all() else None
 
 
 def _texture_numbers(data: bytes, lines: dict[str, np.ndarray], materials: tuple[str, ...]) -> np.ndarray:

@@ -28,10 +28,11 @@ def read(path: Path, found: Companions) -> Scan:
     fields, count = _header(data[: last_line.start()])
     decode = {b"ascii": _text, b"binary": _binary, b"binary_compressed": _compressed}[last_line[2]]
     columns = decode(data, last_line.end(), fields, count)
-    valid = np.flatnonzero(np.isfinite(columns["z"]))  # an organised cloud is mostly holes
+    valid = np.isfinite(columns["z"])  # an organised cloud is mostly holes
     colors, packed = None, columns.get("rgb", columns.get("rgba"))
     if packed is not None and packed.itemsize == 4:
-        colors = packed[valid].view(np.uint8).reshape(-1, 4)[:, 2::-1]  # stored as blue, green, red, alpha
+        blue, green, red, _ = packed[valid].view(np.uint8).reshape(-1, 4).T
+        colors = stack_columns([red, green, blue])
     elif {"r", "g", "b"} <= columns.keys():
         colors = stack_columns([columns[name][valid] for name in "rgb"])
     return Scan.from_arrays(stack_columns([columns[axis][valid] for axis in "xyz"]), colors)

@@ -19,7 +19,7 @@ def triangulate(sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     starts, counts = np.cumsum(sizes) - sizes, np.maximum(sizes - 2, 0)
     check_limit(int(counts.sum()), MAX_TRIANGLES, "triangles")
     polygons, second = np.repeat(np.arange(len(sizes)), counts), ranges(starts + 1, counts)
-    return np.stack([starts[polygons], second, second + 1], 1), polygons
+    return np.stack([starts.take(polygons), second, second + 1], 1), polygons
 
 
 def look_up(table: np.ndarray, indices: np.ndarray, what: str) -> np.ndarray:

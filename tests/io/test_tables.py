@@ -38,7 +38,7 @@ PLAIN = {
     "text column": text('"left, ""upper""",{x},{y},{z},ok', "part,x,y,z,note\n"),
     "comment header": text("{x} {y} {z}", "# x, y, z\n"),
     "bars": text("{x}|{y}|{z}", "x|y|z\n"),
-    "comments and Ctrl-Z": text("{x} {y} {z}", "# 1 2 3\n") + "# the end\n\x1a",
+    "comments and Ctrl-Z": text("{x} {y} {z}", "# 1 2 3\n") + "# the end\n\x1a\n",
     "aligned by tabs unevenly": text("{x}\t{y}\t{z}").replace("\t8", "\t\t8"),
     "word column": text("{x};left;{y};{z};#{i}", "x;part;y;z;note\n"),
     "normals": text("{x} {y} {z} 0 0.6 0.8"),
