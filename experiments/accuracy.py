@@ -51,7 +51,7 @@ def compare(variants: Mapping[str, str], only: str | None, study: Study) -> None
                 cells = [tables.rate_cell(entries[group], rate) for group in groups for rate in RATES]
                 rows.append([Cell(name), tables.channel_cell(metrics, channel), *cells])
     header = ["Settings", "Channel", *(f"{tables.label(rate)}, {group}" for group in groups for rate in RATES)]
-    study.show(Table(header, rows, 2, tables.footnotes(rows), [tables.caption(metrics)]), study.name, published=False)
+    study.show(Table(header, rows, 2, [tables.caption(metrics)]), study.name, published=False)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

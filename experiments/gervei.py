@@ -8,7 +8,6 @@ import sys
 from collections.abc import Sequence
 
 import torch
-from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from experiments.study import Study, command
@@ -19,7 +18,7 @@ from facetorch.methods.gervei import TwoDPCA
 from facetorch.pipeline import load_faces
 from facetorch.pipeline.evaluate import run_experiment
 from facetorch.report import tables
-from facetorch.report.figures import DPI, STYLE
+from facetorch.report.figures import DPI, styled
 from facetorch.report.formats import Cell, Table
 from facetorch.storage.files import replacing
 
@@ -105,7 +104,7 @@ def figure3(study: Study) -> None:
 
 def _draw(study: Study, images: dict[str, dict[str, torch.Tensor]]) -> None:
     """Depth as grey, on the original's scale."""
-    with rc_context(STYLE):
+    with styled():
         figure = Figure((8.4, 2.8), layout="constrained")
         for (name, row), panels in zip(images.items(), figure.subplots(2, len(SHOWN_COMPONENTS) + 1), strict=True):
             for (title, image), axes in zip(row.items(), panels, strict=True):

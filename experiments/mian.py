@@ -11,7 +11,6 @@ from functools import partial
 
 from experiments.study import Study, command
 from facetorch.errors import FacetorchError
-from facetorch.metrics.rates import ROW_NORMALIZED
 from facetorch.report import tables
 from facetorch.report.figures import render_figures
 from facetorch.report.formats import Cell, Table
@@ -48,7 +47,7 @@ def figure(frame: str, group: str, study: Study) -> None:
 
     real, rows = study.on(config, "frgc"), []
     for channel, result in found.items():
-        rows.append([Cell(channel, tables.ROW_NORMALIZED * (channel in ROW_NORMALIZED))])
+        rows.append([tables.channel_cell(run.metrics, channel)])
         for rate, published in zip(RATES, PUBLISHED.get((study.name, channel), ("-", "-")), strict=True):
             rows[-1] += [tables.rate_cell(result.summary(), rate), *[Cell(str(published))] * real]
     header = ["Channel", *(name for rate in RATES for name in [tables.label(rate), *["Published"] * real])]
@@ -57,7 +56,7 @@ def figure(frame: str, group: str, study: Study) -> None:
     notes += ["A dash: the paper gives only a curve, or nothing. Its probes were another random draw."] * real
     differences = [f"it has {GALLERY} gallery scans and {PROBES} probes"] * ((gallery, probes) != (GALLERY, PROBES))
     title = f"Mian et al., figure {study.name[-1]}"
-    study.show(Table(header, rows, 1, tables.footnotes(rows), notes), title, real, differences)
+    study.show(Table(header, rows, 1, notes), title, real, differences)
 
 
 FIGURES = {

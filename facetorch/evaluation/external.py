@@ -16,7 +16,6 @@ from facetorch.errors import FacetorchError
 from facetorch.evaluation.protocols import Protocol, Roles
 from facetorch.evaluation.run import Run
 from facetorch.evaluation.score_files import CHANNEL, negated, read_score_file
-from facetorch.evaluation.scores import labelled_scores
 from facetorch.evaluation.signatures import SignatureSets
 from facetorch.metrics.scores import Scores
 from facetorch.metrics.settings import Reporting
@@ -95,7 +94,7 @@ def _labelled(
             )
         matrix, counted = (values[split.probes][:, split.gallery] for values in (matrix, counted))
     split = replace(split, mask=split.mask & counted)
-    scores = labelled_scores({CHANNEL: matrix}, records, split.without_copies(records, _file_digests(records)))
+    scores = split.without_copies(records, _file_digests(records)).scores({CHANNEL: matrix}, records)
     return scores, split.hash(records)
 
 

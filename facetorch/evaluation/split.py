@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import PurePath
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from facetorch.datasets.record import Record
 from facetorch.face import numbered
+from facetorch.metrics.scores import Scores
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,24 @@ class Split:
         ids, tested = numbered(keys), {keys[index] for index in self.probes}
         train = [index for index in self.train if keys[index] not in tested]
         return replace(self, train=train, mask=self.mask & (ids[self.probes, None] != ids[self.gallery]))
+
+    def scores(self, channels: Mapping[str, Tensor], records: Sequence[Record]) -> Scores:
+        """The matrices of the probes and gallery, with the labels of their records."""
+        probes = [records[index] for index in self.probes]
+        gallery = [records[index] for index in self.gallery]
+        names = dict.fromkeys(name for record in probes for name in record.columns)
+        columns = {name: [record.columns.get(name, "") for record in probes] for name in names}
+        if any(record.expression for record in probes):
+            columns = {"expression": [record.expression for record in probes], **columns}
+        return Scores(
+            channels,
+            self.mask,
+            probe_subjects=[record.subject for record in probes],
+            gallery_subjects=[record.subject for record in gallery],
+            probe_paths=[record.path for record in probes],
+            gallery_paths=[record.path for record in gallery],
+            probe_columns=columns,
+        )
 
     def hash(self, records: Sequence[Record]) -> str:
         """Equal for runs that compare the same pairs under the same labels, in any order and from any folder."""

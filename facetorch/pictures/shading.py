@@ -34,7 +34,7 @@ def painted(light: Tensor, paint: Tensor, colours: tuple[Colour, ...], backgroun
 
 def shape_images(faces: Faces) -> Tensor:
     """uint8 [B, H, W, 3]: the lit surface, blue where it was filled in."""
-    paint = torch.where(faces.measured, 1, 2).int() * faces.mask
+    paint = faces.mask.int() * (2 - faces.measured.int())  # 1 where measured, and 2 where filled in
     return painted(brightness(faces.depth, float(faces.pixel_mm[0])), paint, (CLAY, FILLED))
 
 

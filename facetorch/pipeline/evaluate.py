@@ -15,7 +15,6 @@ from facetorch.datasets.inputs import Data, records_of
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.protocols import Protocol, Roles
 from facetorch.evaluation.run import Run
-from facetorch.evaluation.scores import labelled_scores
 from facetorch.evaluation.split import Split
 from facetorch.face import Status, numbered
 from facetorch.matching.fusion import fuse_paper
@@ -80,7 +79,7 @@ def run_experiment(experiment: Experiment, runtime: Runtime) -> Run:
     scans, split = load_scans(experiment, runtime)
     recognizer = fit_recognizer(experiment.method, scans, split, runtime)
     distances = compare_in_blocks(recognizer, scans, split, runtime, Shard())
-    scores = labelled_scores(fuse(recognizer, distances, scans, split), scans.records, split)
+    scores = split.scores(fuse(recognizer, distances, scans, split), scans.records)
     seconds = dict(runtime.seconds, total=time.perf_counter() - start)
     info = run_info(experiment, recognizer, scans, split, runtime)
     info["work"]["scoring_seconds"] = {name: blocks.seconds for name, blocks in distances.items()}

@@ -12,7 +12,6 @@ from facetorch import __version__
 from facetorch.datasets import synthetic
 from facetorch.datasets.record import Record
 from facetorch.evaluation.protocols import Protocol
-from facetorch.evaluation.scores import labelled_scores
 from facetorch.evaluation.split import Split
 from facetorch.face import Status
 from facetorch.matching import backend_name
@@ -41,7 +40,7 @@ class Experiment:
 
     def check(self) -> None:
         """Raise now for what would otherwise fail after the work."""
-        breakdown_groups(labelled_scores({}, self.records, self.protocol.split(self.records)), self.reporting.by)
+        breakdown_groups(self.protocol.split(self.records).scores({}, self.records), self.reporting.by)
 
     def matcher(self, device: torch.device) -> str:
         """The back end of `facetorch.match` on `device`, unless the method does not use it."""

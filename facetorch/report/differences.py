@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from facetorch.report import tables
-from facetorch.report.formats import Cell, Table
+from facetorch.report.formats import ROW_NORMALIZED, UNSUPPORTED, Cell, Table
 
 CAPTION = (
     "Percent, with 95% intervals from a paired bootstrap over people. A run is better where the interval leaves "
@@ -29,9 +29,9 @@ def _better_run(entry: Mapping[str, Any]) -> str:
 def _row(entry: Mapping[str, Any], row_normalized: list[str]) -> list[Cell]:
     channels = dict.fromkeys([entry["channel_a"], entry["channel_b"]])
     return [
-        Cell(" / ".join(channels), tables.ROW_NORMALIZED if channels.keys() & row_normalized else ""),
+        Cell(" / ".join(channels), ROW_NORMALIZED if channels.keys() & row_normalized else ""),
         Cell(entry["group"]),
-        Cell(tables.label(entry["rate"]), tables.UNSUPPORTED if entry["unsupported"] else ""),
+        Cell(tables.label(entry["rate"]), UNSUPPORTED if entry["unsupported"] else ""),
         Cell(tables.percent(entry["a"])),
         Cell(tables.percent(entry["b"])),
         Cell(_signed(entry["difference"]), aside=tables.bounds(entry["interval"], _signed)),
@@ -45,4 +45,4 @@ def differences_table(comparison: Mapping[str, Any]) -> Table:
     rows = [_row(entry, comparison["row_normalized"]) for entry in entries]
     notes = [CAPTION, tables.SYNTHETIC] if comparison["synthetic"] else [CAPTION]
     header = ["Channel", "Group", "Rate", "A", "B", "B - A", "Better"]
-    return Table(header, rows, 3, tables.footnotes(rows), notes + comparison["notes"])
+    return Table(header, rows, 3, notes + comparison["notes"])

@@ -1,8 +1,15 @@
 """A table as terminal text, Markdown or LaTeX. Whatever its cells hold stays text in each."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+UNSUPPORTED, ROW_NORMALIZED = "*", "+"
+FOOTNOTES = {
+    UNSUPPORTED: "Too few impostor trials to support this rate: it takes 3 / rate of them, such as 3,000 for 0.1%.",
+    ROW_NORMALIZED: "Scores are normalised row by row, which distorts every rate but the ranks. "
+    "Quote the raw channels beside it.",
+}
 
 
 @dataclass(frozen=True)
@@ -10,7 +17,7 @@ class Cell:
     """One entry of a `Table`."""
 
     text: str
-    mark: str = ""  # refers to a footnote
+    mark: str = ""  # a key of FOOTNOTES
     aside: str = ""  # such as an interval
 
 
@@ -21,8 +28,13 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     labels: int  # the first columns hold words, and the rest numbers
-    footnotes: Mapping[str, str] = field(default_factory=dict)  # by mark
     notes: Sequence[str] = ()
+
+    @property
+    def footnotes(self) -> dict[str, str]:
+        """Those of `FOOTNOTES` that a cell refers to."""
+        marks = {cell.mark for row in self.rows for cell in row}
+        return {mark: note for mark, note in FOOTNOTES.items() if mark in marks}
 
 
 def printable(text: str) -> str:

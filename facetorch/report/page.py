@@ -41,6 +41,7 @@ def render(scores: Scores, scans: Sequence[Mapping[str, Any]], metrics: Metrics,
     }
     template = templates().get_template("report.html")
     return template.render(
+        data=str(metrics.get("data") or ""),
         tables=tables,
         metrics=metrics,
         scores=scores,

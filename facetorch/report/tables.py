@@ -4,16 +4,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from facetorch.report.formats import Cell, Table, as_text
+from facetorch.report.formats import ROW_NORMALIZED, UNSUPPORTED, Cell, Table, as_text
 
 Metrics = Mapping[str, Any]
 
-UNSUPPORTED, ROW_NORMALIZED = "*", "+"
-FOOTNOTES = {
-    UNSUPPORTED: "Too few impostor trials to support this rate: it takes 3 / rate of them, such as 3,000 for 0.1%.",
-    ROW_NORMALIZED: "Scores are normalised row by row, which distorts every rate but the ranks. "
-    "Quote the raw channels beside it.",
-}
 SYNTHETIC = "These faces are synthetic: the rates say nothing about real scans."
 HEADLINE = ("rank1", "eer", "vr_at_far_0.001", "fnir_at_fpir_0.01")
 
@@ -51,12 +45,7 @@ def channel_cell(metrics: Metrics, channel: str) -> Cell:
     return Cell(channel, ROW_NORMALIZED if channel in metrics["row_normalized"] else "")
 
 
-def footnotes(rows: Iterable[Sequence[Cell]]) -> dict[str, str]:
-    marks = {cell.mark for row in rows for cell in row}
-    return {mark: note for mark, note in FOOTNOTES.items() if mark in marks}
-
-
-def rates_table(metrics: Metrics, column: str | None = None, names: Sequence[str] = HEADLINE) -> Table:
+def rates_table(metrics: Metrics, column: str | None = None, names: Iterable[str] = HEADLINE) -> Table:
     """A row for each channel and expression group, or for each channel and value of `column`."""
     channels = metrics["scores"] if column is None else metrics["breakdowns"][column]
     names = [name for name in names if name in rate_names(metrics)]
@@ -66,7 +55,7 @@ def rates_table(metrics: Metrics, column: str | None = None, names: Sequence[str
             if entry["probes"] or column is not None or group == "all":
                 rates = [rate_cell(entry, name) for name in names]
                 rows.append([channel_cell(metrics, channel), Cell(group), Cell(str(entry["probes"])), *rates])
-    return Table(["Channel", column or "Group", "Probes", *map(label, names)], rows, 2, footnotes(rows))
+    return Table(["Channel", column or "Group", "Probes", *map(label, names)], rows, 2)
 
 
 def rate_names(metrics: Metrics) -> list[str]:
@@ -85,7 +74,7 @@ def thresholds_table(metrics: Metrics) -> Table:
             rows.append([channel_cell(metrics, channel), rate, threshold, *errors])
     header = ["Channel", "Operating point", "Threshold", "FMR or FPIR (%)", "FNMR or FNIR (%)"]
     note = "A distance is accepted if it is below the threshold, so tied scores are accepted or rejected together."
-    return Table(header, rows, 2, footnotes(rows), [note])
+    return Table(header, rows, 2, [note])
 
 
 def remarks(metrics: Metrics) -> list[str]:

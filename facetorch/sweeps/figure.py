@@ -1,19 +1,17 @@
 """A sweep's picture: curves for one swept key, heat maps for a grid of more, and scatter plots for a search."""
 
-import warnings
 from collections.abc import Sequence
 from math import prod
 from pathlib import Path
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from facetorch.report.figures import COLOURS, DPI, STYLE
-from facetorch.report.formats import printable
-from facetorch.report.tables import FOOTNOTES, label
+from facetorch.report.figures import COLOURS, DPI, styled
+from facetorch.report.formats import FOOTNOTES, printable
+from facetorch.report.tables import label
 from facetorch.storage.files import replacing
 from facetorch.sweeps.summary import COST, Summary, mark, order, text
 
@@ -26,8 +24,7 @@ Point = dict[str, Any]  # a row of summary_mean.csv
 
 
 def save_figure(summary: Summary, columns: Sequence[str], paths: Sequence[Path]) -> None:
-    with mpl.rc_context(STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with styled():
         figure = draw(summary, columns)
         for path in paths:
             with replacing(path) as file:

@@ -10,8 +10,8 @@ import pandas as pd
 
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import read_metrics
-from facetorch.report.formats import Cell, Table
-from facetorch.report.tables import ROW_NORMALIZED, UNSUPPORTED, Metrics, footnotes, percent, rate_names
+from facetorch.report.formats import ROW_NORMALIZED, UNSUPPORTED, Cell, Table
+from facetorch.report.tables import Metrics, percent, rate_names
 from facetorch.storage.jobs import CLAIM, read_claim, reason, state
 from facetorch.storage.spreadsheet import write_csv
 
@@ -158,7 +158,7 @@ class Summary:
         for job in self.jobs:
             if job.status != "ok":
                 notes.append(f"{job.about['job']}: {job.status}; {job.about['error'] or 'repeat the sweep to resume'}")
-        return Table([*self.axes, "Jobs", *shown, "Seconds"], rows, len(self.axes) + 1, footnotes(rows), notes)
+        return Table([*self.axes, "Jobs", *shown, "Seconds"], rows, len(self.axes) + 1, notes)
 
 
 def _select(values: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from tests.evaluation.cases import gaussian
 
 
 def table_of(text):
-    return Table(["Name", "Rate"], [[Cell(text), Cell("1.0", "*", "[0.5, 2.0]")]], 1, {"*": "Few."}, [text])
+    return Table(["Name", "Rate"], [[Cell(text), Cell("1.0", "*", "[0.5, 2.0]")]], 1, [text])
 
 
 def test_latex_keeps_text_as_text():
