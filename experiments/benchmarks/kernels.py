@@ -1,14 +1,16 @@
 """What each numba twin gains on a CPU: a whole stage, beside the same stage with that twin switched off.
 
-A twin should gain 1.5x, alone or with its group. Set OMP_NUM_THREADS=1 for figures that are steady enough to tell.
+A twin should gain 1.5x, alone or with its group. Times are CPU times on one thread, whatever `--device` says.
 """
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from time import process_time
+from timeit import timeit
 
 import torch
 
-from experiments.benchmarks.harness import Row, main, timed
+from experiments.benchmarks.harness import Row, Timing, main
 from facetorch.datasets import Auto
 from facetorch.kernels import torch_forms
 from facetorch.methods.channel import Training
@@ -16,7 +18,7 @@ from facetorch.methods.lattice import LatticeChannel
 from facetorch.methods.mian import PatchChannel, SiftChannel
 from facetorch.normalize import Normalize, normalize
 
-CPU = torch.device("cpu")
+REPEATS = 5
 NORMALIZE_GROUP = ("transform", "within", "cells", "nearest", "total", "splat", "halve", "enlarge")
 GRADIENT_GROUP = ("orientations", "descriptors")
 
@@ -29,13 +31,17 @@ def gains(
     if group:
         choices.append(group)
     for names in choices:
-        fast = timed(work, CPU)
-        with torch_forms(*names):
-            slow = timed(work, CPU)
-        yield Row(f"{stage}: {', '.join(names)}", "faces", count, fast, "the torch form", count / slow.seconds)
+        fast, slow = [], []
+        for _ in range(REPEATS):  # in turns, so that a change in the machine's load meets both
+            fast.append(timeit(work, timer=process_time, number=1))
+            with torch_forms(*names):
+                slow.append(timeit(work, timer=process_time, number=1))
+        label = f"{stage}: {', '.join(names)}"
+        yield Row(label, "faces", count, Timing(min(fast), 0), "the torch form", count / min(slow))
 
 
 def measure(device: torch.device, quick: bool) -> Iterator[Row]:
+    torch.set_num_threads(1)
     scans = [record.read() for record in Auto(people=1 if quick else 4, resolution=640).records(None)]
     count = len(scans)
     yield from gains("Normalising 640x480", partial(normalize, scans), count, (), NORMALIZE_GROUP)

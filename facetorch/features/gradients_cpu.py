@@ -111,13 +111,15 @@ def _descriptors(space: Array, levels: Array, frames: Array, out: Array, cells: 
                 if weight > 0:
                     for i in range(side * 8):
                         strips[cell, i] += weight * votes[y, i]
-        for cell in range(16):
-            strip = strips[cell // 4]
+        for row in range(4):
             for turn in range(8):
-                total = F(0)
+                a = b = c = d = F(0)  # the row's four cells, which add up side by side
                 for x in range(side):
-                    total += cells[cell % 4, x] * strip[8 * x + turn]
-                out[k, 16 * turn + cell] = total
+                    vote = strips[row, U(8 * x + turn)]
+                    a, b = a + cells[0, x] * vote, b + cells[1, x] * vote
+                    c, d = c + cells[2, x] * vote, d + cells[3, x] * vote
+                for column, total in enumerate((a, b, c, d)):
+                    out[k, 16 * turn + 4 * row + column] = total
         _to_unit(out[k], clip)
         _to_unit(out[k], F(1))
 
