@@ -20,7 +20,7 @@ from facetorch.pipeline.runtime import Execution, Runtime
 from facetorch.pipeline.sources import identify, readers_of
 from facetorch.storage import jobs
 from facetorch.storage.files import replacing
-from facetorch.storage.keys import code_versions, key
+from facetorch.storage.keys import code_versions, differing, key
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +41,7 @@ def _code(experiment: Experiment) -> dict[str, Any]:
     versions = code_versions(
         experiment.method, experiment.normalize, experiment.protocol, experiment.reporting, *readers
     )
+    versions["which channel is primary"] = experiment.method.primary  # the settings do not show the channels' order
     return {"code": key(versions), "versions": versions}
 
 
@@ -77,6 +78,8 @@ class Job:
         claim, state = jobs.read_claim(self.folder), jobs.state(self.folder)
         if claim is None:
             return next((f"{name} from something else" for name in jobs.OUTPUTS if (self.folder / name).exists()), None)
+        if state == "ok" and "versions" not in claim:
+            return "results of an earlier release of facetorch"
         found = []
         if state != "failed" and claim["settings"] != self.identity["settings"]:
             found.append(f"a run with other settings ({jobs.changed_settings(claim, self.identity)})")
@@ -84,7 +87,8 @@ class Job:
         if state == "ok" and claim["data"] != self.identity["data"]:
             found.append(f"results on other data ({jobs.changed_scans(self.folder, self._scans())})")
         if state == "ok" and claim["code"] != self.identity["code"]:
-            found.append(f"results of code or files that have changed ({jobs.changed_code(claim, self.identity)})")
+            changed = sorted(differing(claim["versions"], self.identity["versions"]))
+            found.append(f"results of code or files that have changed ({', '.join(changed)})")
         return ", and ".join(found) or None
 
     def check(self) -> None:

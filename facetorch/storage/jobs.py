@@ -47,12 +47,6 @@ def changed_settings(claim: Mapping[str, Any], identity: Mapping[str, Any]) -> s
     return "; ".join(f"{name}={before.get(name)}, not {now.get(name)}" for name in differing(before, now))
 
 
-def changed_code(claim: Mapping[str, Any], identity: Mapping[str, Any]) -> str:
-    if "versions" not in claim:
-        return "an earlier release of facetorch made them"
-    return ", ".join(sorted(differing(claim["versions"], identity["versions"])))
-
-
 def changed_scans(folder: Path, now: Mapping[str, Mapping[str, str]]) -> str:
     """How the scans differ from those of the run in `folder`."""
     try:
