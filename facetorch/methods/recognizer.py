@@ -114,7 +114,11 @@ class Recognizer:
         return self
 
     def fit_fusion(self, distances: Mapping[str, Tensor], subjects: Sequence[Hashable], digests: Tensor) -> None:
-        """The second half of `fit`, from each channel's `distances` among the first scans in `cohort_order`."""
+        """The second half of `fit`, from each channel's `distances` among the first scans in `cohort_order`.
+
+        Under `MIN_PEOPLE`, a channel's `typical_impostors` serve if it has them. From there on, a channel that fewer
+        people have is left out, because no threshold could be calibrated for it.
+        """
         people, digests = numbered(subjects), digests.cpu()
         impostors = (people[:, None] != people) & (digests[:, None] != digests)
         is_small = len(people.unique()) < MIN_PEOPLE
@@ -140,6 +144,7 @@ class Recognizer:
 
     @torch.no_grad()
     def describe_channel(self, name: str, faces: Faces) -> Features:
+        """One channel's features, in batches that fit the device."""
         channel = self.channels[name]
         if channel.learns and name not in self.fitted:
             raise FacetorchError(f"{type(channel).__name__} learns from a gallery; call fit(faces, subjects) first")
@@ -156,6 +161,7 @@ class Recognizer:
 
     @torch.no_grad()
     def compare_channel(self, name: str, probes: Features, gallery: Features) -> Tensor:
+        """One channel's distances, in as few calls as the device's memory allows."""
         if not probes.mask.any() or not gallery.mask.any():
             return torch.full((len(probes), len(gallery)), torch.nan, dtype=torch.float32, device="cpu")
         channel, columns = self.channels[name], gallery.to(self.device)

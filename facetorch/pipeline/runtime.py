@@ -35,6 +35,8 @@ class Execution(Settings):
 
 @dataclass(eq=False)
 class Runtime:
+    """An `Execution` under way."""
+
     device: torch.device
     cache: Store = field(default_factory=Store)
     checkpoint: Store = field(default_factory=Store)  # what this run must not lose, whatever the cache evicts
