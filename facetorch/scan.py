@@ -24,10 +24,9 @@ class Scan:
     nose: tuple[float, float, float] | None = None  # overrides the detector
 
     def __post_init__(self) -> None:
-        for name in "points", "colors", "triangles", "uv", "image":
-            part = getattr(self, name)
-            if (part is not None or name == "points") and not isinstance(part, Tensor):
-                raise ScanError(f"a Scan's {name} must be a tensor; Scan.from_arrays converts arrays and lists")
+        optional = self.colors, self.triangles, self.uv, self.image
+        if not isinstance(self.points, Tensor) or not all(isinstance(part, Tensor | None) for part in optional):
+            raise ScanError("a Scan holds tensors; Scan.from_arrays converts arrays and lists")
         if self.points.ndim != 2 or self.points.shape[1] != 3:
             raise ScanError(f"points must have the shape [N, 3], not {list(self.points.shape)}")
 

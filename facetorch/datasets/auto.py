@@ -1,13 +1,15 @@
 """The default data set: whatever DATA turns out to be."""
 
+import re
 from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 
+from facetorch.datasets.databases import Database
 from facetorch.datasets.dataset import Dataset
-from facetorch.datasets.folders import lone_scan, read_folders
 from facetorch.datasets.manifest import read_manifest
-from facetorch.datasets.record import Record
+from facetorch.datasets.names import composed, files_under, stem
+from facetorch.datasets.record import Reader, Record
 from facetorch.datasets.synthetic.population import Population
 from facetorch.errors import FacetorchError
 from facetorch.io import is_scan
@@ -29,9 +31,9 @@ class Auto(Dataset, Population):
     def scans(self, data: Path) -> list[Record]:
         if data.is_dir():
             manifest = find(data, (f"manifest{suffix}" for suffix in _TABLE_SUFFIXES if suffix != ".txt"))
-            return read_manifest(manifest, self.reader) if manifest else read_folders(data, self.reader)
+            return read_manifest(manifest, self.reader) if manifest else _read_folders(data, self.reader)
         if is_scan(data):
-            return [lone_scan(data, self.reader)]
+            return [_lone_scan(data, self.reader)]
         if data.suffix.lower() in _TABLE_SUFFIXES:
             return read_manifest(data, self.reader)
         raise FacetorchError(f"{data}: is neither a manifest (.csv) nor a scan")
@@ -41,3 +43,40 @@ class Auto(Dataset, Population):
         for name in sorted(names):
             if getattr(self, name) != type(self).model_fields[name].default:
                 raise FacetorchError(f"dataset.{name} {why}")
+
+
+def _read_folders(folder: Path, reader: Reader) -> list[Record]:
+    """One subfolder a person, searched to any depth; or, if no subfolder holds a scan, one file a person."""
+    scans = [path for path in files_under(folder) if is_scan(path)]
+    if not scans:
+        raise FacetorchError(f"{folder}: holds no manifest.csv and no scans; docs/datasets.md lists the layouts")
+    loose = [path for path in scans if path.parent == folder]
+    if len(loose) == len(scans):
+        return [_lone_scan(path, reader) for path in scans]
+    if loose:
+        raise FacetorchError(f"{loose[0]}: is in no person's folder; move it into one, or write a manifest.csv")
+    records = [Record(str(path), composed(path.relative_to(folder).parts[0]), reader) for path in scans]
+    if layout := _database_in(records):
+        raise FacetorchError(
+            f"{folder}: its subfolders look like parts of a database, not people; add dataset={layout}, "
+            "or write a manifest.csv"
+        )
+    return records
+
+
+def _database_in(records: list[Record]) -> str | None:
+    """The database by whose names one subfolder holds several people, as a session of FRGC does."""
+    if any(record.subject.startswith("rap3df_data") for record in records):
+        return "rap3df"
+    for database in Database.__subclasses__():
+        pattern, people = re.compile(database.pattern, re.IGNORECASE), dict[str, str]()
+        for record in records:
+            name = pattern.fullmatch(Path(record.path).name.lower())
+            if name and people.setdefault(record.subject, name["subject"]) != name["subject"]:
+                return database.__name__.lower()
+    return None
+
+
+def _lone_scan(path: Path, reader: Reader) -> Record:
+    """A scan whose name is its subject."""
+    return Record(str(path), composed(stem(path.name)), reader)

@@ -5,7 +5,7 @@ from os import PathLike
 from pathlib import Path
 
 from facetorch.checks import checked
-from facetorch.datasets.labels import relabelled
+from facetorch.datasets.manifest import apply_labels
 from facetorch.datasets.record import Record
 from facetorch.errors import FacetorchError
 from facetorch.io import FileReader
@@ -30,7 +30,7 @@ class Dataset(Settings):
             raise FacetorchError(f"{data}: no such file or folder")
         records = self.scans(data)
         table = absolute(self.labels) if self.labels else find(data, ["labels.csv"])
-        return relabelled(records, table) if table else records
+        return apply_labels(records, table) if table else records
 
     @abstractmethod
     def scans(self, data: Path) -> list[Record]:

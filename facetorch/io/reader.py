@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 import numpy as np
 from isal import isal_zlib
 
-from facetorch.checks import check
+from facetorch.checks import checked
 from facetorch.errors import ScanError
 from facetorch.io import depth
 from facetorch.io.companions import Companions
@@ -44,8 +44,9 @@ class FileReader(depth.DepthSettings):
 
     stage_version: ClassVar[int] = 1  # of every format
 
+    @checked
     def read(self, path: AnyPath, texture: AnyPath | None = "") -> Scan:
-        file, image = _as_path(path), _as_image(texture)
+        file, image = Path(path), Path(texture) if texture else None
         with _naming(file), np.errstate(all="ignore"):
             module, found = _locate(file, image)
             if image and not image.is_file():
@@ -57,8 +58,9 @@ class FileReader(depth.DepthSettings):
             logging.getLogger(__name__).warning("%s names %s, which is missing", file, ", ".join(found.missing))
         return replace(scan, colors=None) if found.texture is None and _has_one_color(scan) else scan
 
+    @checked
     def files(self, path: AnyPath, texture: AnyPath | None = "") -> list[Path]:
-        file, image = _as_path(path), _as_image(texture)
+        file, image = Path(path), Path(texture) if texture else None
         try:
             with _naming(file):
                 found = _locate(file, image)[1]
@@ -67,17 +69,19 @@ class FileReader(depth.DepthSettings):
         return list(dict.fromkeys([file, *found.sidecars, *filter(None, found.textures)]))
 
 
+@checked
 def read_scan(path: AnyPath, texture: AnyPath | None = None, **settings: Any) -> Scan:
     """Read one file. `texture` overrides the image found beside it; `settings` are those of `FileReader`."""
     return FileReader(**settings).read(path, texture)
 
 
+@checked
 def is_scan(path: AnyPath) -> bool:
     """Whether a file in a folder is a scan, and not a texture, a sidecar, a table or a stray file.
 
     A damaged scan counts, so that it is reported instead of overlooked.
     """
-    file = _as_path(path)
+    file = Path(path)
     module = _format_of(file)
     if module is None or file.name.startswith((".", "~$")) or file.is_dir():
         return False
@@ -86,16 +90,6 @@ def is_scan(path: AnyPath) -> bool:
             return not hasattr(module, "is_scan") or module.is_scan(file)
     except ScanError:
         return "depth" in file.stem.lower() or depth.named_range(file) or file.suffix.lower() == ".npy"
-
-
-def _as_path(path: Any) -> Path:
-    check("a scan's path", path, str | os.PathLike)
-    return Path(path)
-
-
-def _as_image(texture: Any) -> Path | None:
-    check("a texture's path", texture, str | os.PathLike | None)
-    return Path(texture) if texture else None
 
 
 def _has_one_color(scan: Scan) -> bool:

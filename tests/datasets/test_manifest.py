@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from facetorch.datasets import Auto, labels
+from facetorch.datasets import Auto, manifest
 from facetorch.errors import FacetorchError, ScanError
 
 CLEAN = """path,subject,role,expression,nose_x,nose_y,nose_z,site
@@ -87,7 +87,7 @@ def test_a_file_listed_twice_is_named_unless_it_has_two_roles(tmp_path, caplog, 
 
 
 def test_a_huge_table_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(labels, "MAX_TABLE_BYTES", 100)
+    monkeypatch.setattr(manifest, "MAX_TABLE_BYTES", 100)
     with pytest.raises(FacetorchError, match="at most"):
         read(tmp_path, CLEAN)
 

@@ -14,7 +14,7 @@ MESH = Scan.from_arrays(POINTS, triangles=[[0, 1, 2]])
 SLIPS = {
     "an array for a path": (lambda: read_scan(POINTS), "Scan.from_arrays"),
     "several paths": (lambda: read_scan(["a.ply", "b.ply"]), "not list of str"),
-    "an array for a texture": (lambda: read_scan("a.ply", POINTS), "texture's path"),
+    "an array for a texture": (lambda: read_scan("a.ply", POINTS), "texture must be"),
     "a misspelt setting": (lambda: read_scan("a.png", intrinsic=(1, 1, 0, 0)), "intrinsic"),
     "a setting out of range": (lambda: read_scan("a.png", pixel_mm=-1), "pixel_mm"),
     "no path": (lambda: is_scan(None), "path must be"),
