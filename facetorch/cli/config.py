@@ -80,7 +80,7 @@ def load(
 
 def _links(tree: Any) -> dict[str, str]:
     """For each key whose value is `${other}`, the other key."""
-    matches = {name: LINK.fullmatch(str(value)) for name, value in flatten(tree).items()}
+    matches = {name: LINK.fullmatch(value) for name, value in flatten(tree).items() if isinstance(value, str)}
     return {name: match[1] for name, match in matches.items() if match}
 
 

@@ -18,10 +18,12 @@ from facetorch.errors import FacetorchError
 
 
 class Launcher:
+    """The `hydra.launcher` node, checked. Its `kind` is basic, joblib, local (submitit's) or slurm."""
+
     def __init__(self, config: DictConfig) -> None:
-        self.kind = str(config._target_).rpartition(".")[2].removesuffix("Launcher").lower()
+        self.kind = str(config["_target_"]).rpartition(".")[2].removesuffix("Launcher").lower()
         if self.kind not in ("basic", "joblib", "local", "slurm"):
-            raise FacetorchError(f"{config._target_}: use hydra/launcher=joblib, slurm, slurm_cpu or submitit_local")
+            raise FacetorchError(f"{config['_target_']}: use hydra/launcher=joblib, slurm, slurm_cpu or submitit_local")
         self.options: dict[str, Any] = {}
         for name in config.keys() - {"_target_", "submitit_folder"}:
             value = config[name]
@@ -59,7 +61,7 @@ class Launcher:
             name if name in BaseQueueConf.__annotations__ else f"{self.kind}_{name}": value
             for name, value in self.options.items()
         }
-        retries = {name: options.pop(name) for name in ["slurm_max_num_timeout"] if name in options}
+        retries = {"slurm_max_num_timeout": options.pop("slurm_max_num_timeout")} if self.kind == "slurm" else {}
         executor = submitit.AutoExecutor(logs, self.kind, **retries)
         executor.update_parameters(**options)
         return executor

@@ -33,7 +33,7 @@ class Config(Execution):
 
     shards: int = Field(default=1, ge=1, le=10_000)  # jobs that share one evaluation's score matrix
     pack: int = Field(default=1, ge=1)  # jobs of a sweep that run one after another in one Slurm job
-    objective: str = "shape.all.eer"  # the column of summary.csv that a job returns to an optimising sweeper
+    objective: str | None = None  # the column of summary.csv that a job returns to a sweeper; None: the primary EER
 
     seed: int = Field(default=0, ge=0, lt=2**63)
     patches: Patches = Field(default_factory=Patches)
@@ -52,7 +52,8 @@ class Config(Execution):
     def _objective_is_measured(self) -> Self:
         channels = "|".join(map(re.escape, Method.of(self.method).outputs))
         rate = rf"(scores\.)?({channels})\.(all|neutral|non-neutral)\.(eer|rank\d+|(vr_at_far|fnir_at_fpir)_[\d.e-]+)"
-        if not re.fullmatch(rf"{rate}|seconds\.({'|'.join(STAGES)}|total|scoring)", self.objective):
+        seconds = rf"seconds\.({'|'.join(STAGES)}|total|scoring)"
+        if self.objective is not None and not re.fullmatch(f"{rate}|{seconds}", self.objective):
             raise ValueError(f"objective={self.objective}: use a column of summary.csv, such as shape.all.rank1")
         return self
 
@@ -66,5 +67,5 @@ class Config(Execution):
         return Execution(**{name: getattr(self, name) for name in Execution.model_fields})
 
     def experiment(self, records: list[Record], data: Path | None) -> Experiment:
-        parts = Method.of(self.method), self.normalize, self.protocol, self.reporting
-        return Experiment(records, *parts, data=str(data or ""), settings=self.listed)
+        method, path = Method.of(self.method), str(data or "")
+        return Experiment(records, method, self.normalize, self.protocol, self.reporting, path, self.listed)

@@ -67,7 +67,7 @@ class Sweep:
         results = []
         for point, (job, config) in zip(job_overrides, jobs.items(), strict=True):
             result = JobReturn(overrides=list(point), status=JobStatus.COMPLETED)
-            result.return_value = _objective(job, config.objective)
+            result.return_value = _objective(job, config.objective or f"{job.experiment.method.primary}.all.eer")
             results.append(result)
         return results
 

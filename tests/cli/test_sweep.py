@@ -9,6 +9,7 @@ from hydra.core.plugins import Plugins
 from hydra.plugins.sweeper import Sweeper
 
 from facetorch.cli import workers
+from facetorch.cli.config import load_config
 from facetorch.evaluation.run import Run
 from facetorch.pipeline import evaluate
 from facetorch.storage.spreadsheet import read_csv
@@ -170,10 +171,11 @@ def test_the_command_lines_launcher_wins_over_swept_files(sweep, launching_metho
 
 def test_any_channel_and_its_weight_can_be_swept(sweep, toy):
     channel = "{_target_: tests.pipeline.toy.Centred}"
-    channels = "".join(f"\n{name}: {channel}" for name in ("shape", "fine", "coarse"))
+    channels = "".join(f"\n{name}: {channel}" for name in ("middle", "fine", "coarse"))
     write(Path(toy[1], "method/three.yaml"), f"_target_: facetorch.methods.method.Method{channels}")
     words = "method.coarse.step=16,32", "method.weights.coarse=0,2", "objective=coarse.all.rank1"
     status, _, rows = sweep("method=three", *words)
+    assert load_config(["method=three"], Path(toy[1])).method.primary == "middle"
     assert status == 0 and [float(row["method.weights.coarse"]) for row in rows] == [0, 2, 0, 2]
     fused = [Run.load(row["folder"]).scores.channels["fused"] for row in rows]
     assert fused[0].allclose(fused[2]) and not fused[1].allclose(fused[3])
