@@ -39,7 +39,7 @@ class ShippedConfigs(SearchPathPlugin):
 class Composition:
     """What a choice of YAML files gives."""
 
-    tree: dict[str, Any]  # every setting: those that the files leave out have Python's defaults
+    tree: DictConfig  # every setting: those that the files leave out have Python's defaults
     choices: dict[str, str | None]  # the file of each group
     config: DictConfig  # as Hydra composed it; its `hydra` node has the launcher and the sweeper
 
@@ -114,7 +114,7 @@ class ConfigFiles:
         if choices.get("normalize") is None:  # the method supplies the pose, once it is built
             tree["normalize"] = {"_target_": "facetorch.normalize.Normalize", "pose": None} | tree.get("normalize", {})
         own = {group: name for group, name in choices.items() if not group.startswith("hydra/")}
-        return Composition(with_defaults(tree), own, config)
+        return Composition(OmegaConf.create(with_defaults(tree)), own, config)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ Hydra composes the YAML files. Each node with a `_target_` then gains the fields
 can be overridden. The overrides are applied, and the nodes are built into objects.
 """
 
+import copy
 import logging
 import re
 import sys
@@ -51,17 +52,19 @@ def load(
         if files.parse(line).is_sweep_override():
             raise FacetorchError(f"{line}: several values make a sweep, which needs `evaluate -m`; a list is [a,b]")
     composed = files.compose([*(f"{group}={stored[group]}" for group in GROUPS if group in stored), *overrides])
-    # A run from Python lists each group's class with all its fields, and no file.
-    cleared: Any = {group: {} for group in GROUPS if f"{group}._target_" in stored and group not in stored}
+    tree = copy.deepcopy(composed.tree)
+    for group in GROUPS:
+        if f"{group}._target_" in stored and group not in stored:  # a run from Python lists classes, and no files
+            tree[group] = {}
     with errors_as_one_line():
-        tree = OmegaConf.create(composed.tree | cleared)
         for name, value in stored.items():
             if name not in GROUPS:
                 OmegaConf.update(tree, name, escape(value))
+        shared = _links(tree)
         for line in overrides:
             if not files.is_for_hydra(line):
-                _apply(files.parse(line), tree, composed.tree)
-        links = _links(OmegaConf.to_container(tree))
+                _apply(files.parse(line), tree, shared)
+        links = _links(tree)
         named = [files.key(line) for line in overrides]
         if "match.best" not in named:
             _limit_best_matches(tree, warn="match.best" in links.values())
@@ -78,19 +81,25 @@ def load(
     return config, tree
 
 
-def _links(tree: Any) -> dict[str, str]:
+def _values(tree: DictConfig) -> dict[str, Any]:
+    """By dotted key, with `${...}` left as it is."""
+    nested: Any = OmegaConf.to_container(tree)
+    return flatten(nested)
+
+
+def _links(tree: DictConfig) -> dict[str, str]:
     """For each key whose value is `${other}`, the other key."""
-    matches = {name: LINK.fullmatch(value) for name, value in flatten(tree).items() if isinstance(value, str)}
+    matches = {name: LINK.fullmatch(value) for name, value in _values(tree).items() if isinstance(value, str)}
     return {name: match[1] for name, match in matches.items() if match}
 
 
-def _apply(override: Override, tree: DictConfig, defaults: Mapping[str, Any]) -> None:
+def _apply(override: Override, tree: DictConfig, links: Mapping[str, str]) -> None:
     """Set one key of `tree`. Without `+`, it must be there already."""
     name = override.get_key_element().lstrip("+~")
     if override.is_delete():
         raise FacetorchError(f"{override.input_line}: a setting cannot be removed; give it a value")
     if name == "_target_" or override.type is OverrideType.CHANGE:
-        for link, source in _links(defaults).items():
+        for link, source in links.items():
             if name.startswith(f"{link}."):
                 raise FacetorchError(f"{name}: set {source}{name.removeprefix(link)} instead")
         parent_name, _, field = name.rpartition(".")
@@ -98,7 +107,7 @@ def _apply(override: Override, tree: DictConfig, defaults: Mapping[str, Any]) ->
         # A node without a `_target_` is a dict, such as method.weights, which takes any name.
         exists = isinstance(parent, DictConfig) and (field in list(parent) or "_target_" not in parent)
         if name == "_target_" or not exists:
-            close = get_close_matches(name, [key for key in flatten(defaults) if not key.endswith("_target_")], 1)
+            close = get_close_matches(name, [key for key in _values(tree) if not key.endswith("_target_")], 1)
             advice = f"did you mean {close[0]}?" if close else "--show lists the settings"
             raise FacetorchError(f"{name}: no such setting; {advice}")
     OmegaConf.update(tree, name, override.value())
