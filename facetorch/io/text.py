@@ -16,7 +16,7 @@ _END_OF_FILE = 26  # Ctrl-Z, from old Windows programs
 _LINE = re.compile(rb"[^\r\n]*")
 _POWERS = np.array([float(10**exponent) for exponent in range(309)])
 _LOWER_CASE = 32  # the bit that makes a letter so
-_NOT_FINITE_LETTERS = tuple(b"adfinqstyADFINQSTY()0")
+_IN_NOT_FINITE = np.isin(np.arange(256), list(b"adfinqstyADFINQSTY()0"))  # the bytes that spell NaN and infinity
 _NAN, _INF = int.from_bytes(b"nan"), int.from_bytes(b"inf")
 _LAST_DECIMALS = re.compile(rb"[.,](\d+(?:[eE][-+]\d+)?)[ \t]*(?:[\r\n]|\Z)")
 
@@ -167,7 +167,7 @@ def _after_not_finite(text: np.ndarray, start: int, after_hash: bool) -> int:
         word = 256 * word + (byte_at(text, start + letter) | _LOWER_CASE)
     known = word in (_NAN, _INF) or (after_hash and byte_at(text, start) in (ord("Q"), ord("I"), ord("S")))
     position = start
-    while known and byte_at(text, position) in _NOT_FINITE_LETTERS:
+    while known and _IN_NOT_FINITE[byte_at(text, position)]:
         position += 1
     return position
 
