@@ -16,6 +16,7 @@ MAX_NODES = 200_000  # VRML words outside lists of numbers; OBJ material changes
 HEAD_BYTES = 1 << 16  # a header lies within these
 
 _GZIP = b"\x1f\x8b\x08"
+_BEST_GZIP_RATIO = 1032
 
 
 def check_limit(count: int, limit: int, what: str) -> None:
@@ -30,15 +31,16 @@ def check_length(found: int, promised: int, what: str) -> None:
 
 
 def read_head(path: Path) -> bytes:
-    return next(_blocks(path, HEAD_BYTES), b"")
+    return next(read_blocks(path, HEAD_BYTES), b"")
 
 
 def read_bytes(path: Path) -> bytes:
     """A file's content, unpacked if it is gzip."""
-    return b"".join(_blocks(path, path.stat().st_size + HEAD_BYTES))
+    return b"".join(read_blocks(path, path.stat().st_size + HEAD_BYTES))
 
 
-def _blocks(path: Path, size: int) -> Iterator[bytes]:
+def read_blocks(path: Path, size: int) -> Iterator[bytes]:
+    """A file's content, unpacked if it is gzip, in blocks of `size` bytes."""
     check_limit(path.stat().st_size, MAX_BYTES, "bytes")
     with path.open("rb") as file:
         stream, total = igzip.open(file) if file.peek(len(_GZIP)).startswith(_GZIP) else file, 0
@@ -49,3 +51,9 @@ def _blocks(path: Path, size: int) -> Iterator[bytes]:
             yield block
             if len(block) < size:
                 return
+
+
+def most_bytes(path: Path) -> int:
+    """An upper bound on the length of a file's content, found without unpacking it."""
+    with path.open("rb") as file:
+        return path.stat().st_size * (_BEST_GZIP_RATIO if file.read(len(_GZIP)) == _GZIP else 1)

@@ -25,16 +25,21 @@ _OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy"
 kernel, inlined = numba.njit(**_OPTIONS), numba.njit(forceinline=True, **_OPTIONS)
 
 
-def numbers(data: bytes, start: int, stop: int, most: int, dtype: type = np.float64) -> np.ndarray:
+def numbers(data: bytes, start: int, stop: int, most: int) -> np.ndarray:
     """The numbers in data[start:stop], between blanks, commas and # comments. More than `most` is an error."""
-    values: np.ndarray = np.empty(min(most, (stop - start + 1) // 2), dtype)
-    words = np.ndarray(max(stop - 7, 0), np.uint64, data, 0, (1,))  # the eight bytes at every position
-    count, end = _fill(np.frombuffer(data, np.uint8, stop), words, start, values)
+    values = np.empty(min(most, (stop - start + 1) // 2))
+    count, end = fill(data, start, stop, values)
     if end < stop and count == most:
         raise ScanError(f"line {line_number(data, end)} goes on after the {most:,} numbers that there is room for")
     if end < stop:
         raise unexpected(data, end, "a number")
     return values[:count]
+
+
+def fill(data: bytes, start: int, stop: int, values: np.ndarray) -> tuple[int, int]:
+    """Reads numbers into `values` until it is full or something else comes. Returns their count, and where that was."""
+    words = np.ndarray(max(stop - 7, 0), np.uint64, data, 0, (1,))  # the eight bytes at every position
+    return _fill(np.frombuffer(data, np.uint8, stop), words, start, values)
 
 
 def number_rows(

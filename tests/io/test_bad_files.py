@@ -49,7 +49,7 @@ LIES = {
     "faces.ply": (ply(1, rest="element face 39000000\nproperty list uchar int vertex_indices\n"), "truncated"),
     "limit.abs": (b"99999 rows\n99999 columns\npixels (flag X Y Z):\n1 2 3 4\n", "limit is 20,000,000"),
     "short.abs.gz": (gzip.compress(b"4000 rows\n4000 columns\npixels (flag X Y Z):\n1 2 3 4\n"), "truncated"),
-    "few.abs": (b"1 rows\n1 columns\npixels (flag X Y Z):\n1 1 2 2 3 3 4 4\n", "after the 4 numbers"),
+    "few.abs": (b"1 rows\n1 columns\npixels (flag X Y Z):\n1 1 2 2 3 3 4 4\n", "more than the 4 numbers"),
     "limit.bnt": (struct.pack("<HHdHI", 65535, 65535, -1e9, 0, 5), "limit is 20,000,000"),
     "short.bnt": (struct.pack("<HHdHI", 4000, 4000, -1e9, 0, 80_000_000), "truncated"),
     "limit.pcd": (pcd(10**12, "binary"), "limit is 20,000,000"),

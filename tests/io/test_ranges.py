@@ -120,7 +120,7 @@ def test_frgc_textures_have_the_next_number(stem, texture, tmp_path):
     assert FileReader().files(str(path)) == [path, tmp_path / texture]
 
 
-def test_frgc_that_unpacks_in_several_blocks(tmp_path):
+def test_frgc_numbers_that_straddle_blocks(tmp_path):
     grid = blob(200, 160)
     np.testing.assert_allclose(read_scan(WRITERS["abs.gz"](tmp_path, "a", grid)).points, grid.cloud, atol=1e-5)
 
