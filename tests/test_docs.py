@@ -19,7 +19,7 @@ from facetorch.normalize import normalize
 from tests import study
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^(?:<!-- (run|not run) -->\n+)?```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 MOST_PEOPLE = 6
 
@@ -67,7 +67,7 @@ def run_page(page):
                 assert main(arguments) == 0, arguments
 
 
-OTHERS = [page for page in PAGES if any(examples(page)) and page.name != "python.md"]
+OTHERS = [page for page in PAGES if any(examples(page)) and page.name != "add-a-method.md"]
 
 
 @pytest.mark.parametrize("page", OTHERS, ids=lambda page: page.name)
@@ -75,8 +75,8 @@ def test_a_pages_examples_run(page, folder):
     run_page(page)
 
 
-def test_the_tour_runs_and_its_method_gets_the_cache_sweeps_and_report(folder):
-    run_page(ROOT / "docs/python.md")
+def test_the_guides_method_gets_the_cache_sweeps_and_report(folder):
+    run_page(ROOT / "docs/guide/add-a-method.md")
     metrics = json.loads((folder / "runs/rings/metrics.json").read_text())
     assert metrics["scores"]["shape"]["all"]["rank1"] == 1
     assert (folder / "runs/rings/report.html").is_file()
@@ -84,6 +84,9 @@ def test_the_tour_runs_and_its_method_gets_the_cache_sweeps_and_report(folder):
     jobs = [json.loads(path.read_text()) for path in folder.glob("runs/radii/*/metrics.json")]
     assert sorted(job["settings"]["method.radius_mm"] for job in jobs) == [30, 50]
     assert all(job["work"]["reused"]["faces"] == 6 for job in jobs)
+    both = json.loads((folder / "runs/both/metrics.json").read_text())
+    assert list(both["scores"]) == ["shape", "texture", "fused"]
+    assert both["settings"]["method.weights.texture"] == 0.5
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -49,7 +49,9 @@ def _read_folders(folder: Path, reader: Reader) -> list[Record]:
     """One subfolder a person, searched to any depth; or, if no subfolder holds a scan, one file a person."""
     scans = [path for path in files_under(folder) if is_scan(path)]
     if not scans:
-        raise FacetorchError(f"{folder}: holds no manifest.csv and no scans; docs/datasets.md lists the layouts")
+        raise FacetorchError(
+            f"{folder}: holds no manifest.csv and no scans; docs/reference/datasets.md lists the layouts"
+        )
     loose = [path for path in scans if path.parent == folder]
     if len(loose) == len(scans):
         return [_lone_scan(path, reader) for path in scans]

@@ -1,4 +1,4 @@
-"""Galleries that people keep: enrol scans, search them, verify claims. docs/galleries.md is the manual."""
+"""Galleries that people keep: enrol scans, search them, verify claims. See docs/reference/galleries.md."""
 
 from facetorch.gallery.gallery import Gallery
 from facetorch.gallery.results import Candidate, Enrolment, Identification, Person, Verification

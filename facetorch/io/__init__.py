@@ -1,4 +1,4 @@
-"""Reading scans. docs/formats.md describes each format."""
+"""Reading scans. docs/reference/formats.md describes each format."""
 
 from facetorch.io.reader import SCAN_SUFFIXES, FileReader, is_scan, read_scan
 
