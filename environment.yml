@@ -28,5 +28,4 @@ dependencies:
   - pip
   - pip:
       - kornia>=0.10 # conda-forge's is older
-      - python-neo-lzf>=0.3.1
       - -e .[joblib,slurm]

@@ -2,10 +2,8 @@
 
 import re
 import struct
-from contextlib import suppress
 from pathlib import Path
 
-import lzf
 import numpy as np
 
 from facetorch.errors import ScanError
@@ -15,7 +13,6 @@ from facetorch.io.polygons import stack_columns
 from facetorch.scan import Scan
 
 _TYPES = {"f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"}
-_BEST_LZF_RATIO = 88  # three bytes stand for at most 264
 
 Field = tuple[str, np.dtype, int]  # name, type, values for each point
 
@@ -91,22 +88,21 @@ def _binary(data: bytes, start: int, fields: list[Field], count: int) -> dict[st
 
 
 def _compressed(data: bytes, start: int, fields: list[Field], count: int) -> dict[str, np.ndarray]:
+    from facetorch.io.lzf import decompress  # loads numba
+
     check_length(len(data), start + 8, "bytes")
     packed, unpacked = struct.unpack_from("<II", data, start)
     check_length(len(data), start + 8 + packed, "bytes")
     fields = [field for field in fields if field[0] != "_" or unpacked == count * _row_bytes(fields)]  # padding
     if unpacked != count * _row_bytes(fields):
         raise ScanError(f"its header is wrong: {count:,} points do not make {unpacked:,} bytes")
-    planes = None
-    if unpacked <= _BEST_LZF_RATIO * packed:
-        with suppress(ValueError):
-            planes = lzf.decompress(data[start + 8 : start + 8 + packed], unpacked)
-    if planes is None or len(planes) != unpacked:
-        raise ScanError(f"its compressed points are damaged: they do not unpack to {unpacked:,} bytes")
+    planes = decompress(data[start + 8 : start + 8 + packed], unpacked)
     return _columns(planes, 0, fields, count, by_field=True)
 
 
-def _columns(data: bytes, position: int, fields: list[Field], count: int, by_field: bool) -> dict[str, np.ndarray]:
+def _columns(
+    data: bytes | memoryview, position: int, fields: list[Field], count: int, by_field: bool
+) -> dict[str, np.ndarray]:
     """Views of each field's first value, in data stored point by point or field by field."""
     columns: dict[str, np.ndarray] = {}
     row_bytes = _row_bytes(fields)

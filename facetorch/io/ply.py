@@ -6,8 +6,9 @@ trimesh is not used: it is slow to import, takes 25 times as long on text, and s
 import os
 import re
 import struct
-from array import array
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -172,7 +173,7 @@ def _even(data: bytes | memoryview, start: int, element: Element) -> tuple[Table
     table, stride, count = Table(), first_end - start, element.count
     if start + stride * count > len(data):
         return None
-    for item, offset, size in zip(element.properties, offsets[0], sizes[0], strict=True):
+    for item, offset, size in zip(element.properties, offsets[:, 0], sizes[:, 0], strict=True):
         values = np.ndarray((count, size), item.type, data, offset, (stride, struct.calcsize(item.type)))
         table.values[item.name] = values.reshape(-1)
         if item.size_type:
@@ -190,27 +191,54 @@ def _ragged(data: bytes | memoryview, start: int, element: Element) -> tuple[Tab
     for index, item in enumerate(element.properties):
         width = struct.calcsize(item.type)
         at_every_byte = np.ndarray(max(len(data) - width + 1, 0), item.type, data, 0, (1,))
-        table.values[item.name] = at_every_byte[ranges(offsets[:, index], sizes[:, index], width)]
+        table.values[item.name] = at_every_byte[ranges(offsets[index], sizes[index], width)]
         if item.size_type:
-            table.sizes[item.name] = sizes[:, index]
+            table.sizes[item.name] = sizes[index]
     return table, end
 
 
 def _walk(
-    data: bytes | memoryview, position: int, properties: list[Property], rows: int
+    data: bytes | memoryview, start: int, properties: list[Property], rows: int
 ) -> tuple[np.ndarray, np.ndarray, int]:
-    """Where each property of each row starts [rows, P], how many values it has [rows, P], and where the rows end."""
-    layout = [(item.size_type and struct.Struct(item.size_type), struct.calcsize(item.type)) for item in properties]
-    offsets, sizes, length = array("q"), array("q"), len(data)
-    for _ in range(rows):
-        for size_type, width in layout:
-            size = 1
-            if size_type:
-                size = size_type.unpack_from(data, position)[0] if position + size_type.size <= length else -1
-                position += size_type.size
-            if not 0 <= size * width <= length - position:
-                raise ScanError("it is truncated, or its header is wrong: its lists run past its end")
-            offsets.append(position)
-            sizes.append(int(size))
-            position += sizes[-1] * width
-    return np.reshape(offsets, (rows, -1)), np.reshape(sizes, (rows, -1)), position
+    """Where each property of each row starts [P, rows], how many values it has [P, rows], and where the rows end."""
+    layout = []
+    for item in properties:
+        size = item.size_type or ""
+        layout.append((struct.calcsize(size), size.startswith(">"), size == "d", struct.calcsize(item.type)))
+    offsets, sizes = np.empty((2, len(properties), rows), np.int64)
+    raw, doubles = np.frombuffer(data, np.uint8), np.frombuffer(data, np.float64, len(data) // 8)
+    fill = _fill_rows if rows == 1 else _compiled_fill_rows()  # most files need only one row, and so not numba
+    end = fill(raw, doubles, start, np.array(layout), offsets, sizes)
+    if end < 0:
+        raise ScanError("it is truncated, or its header is wrong: its lists run past its end")
+    return offsets, sizes, int(end)
+
+
+def _fill_rows(
+    raw: np.ndarray, doubles: np.ndarray, position: int, layout: np.ndarray, offsets: np.ndarray, sizes: np.ndarray
+) -> int:
+    """The loop of `_walk`. Returns -1 if a list runs past the end."""
+    for row in range(offsets.shape[1]):
+        for item in range(len(layout)):
+            size_bytes, is_big_endian, is_text, value_bytes = layout[item]
+            if position + size_bytes > len(raw):
+                return -1
+            size = 0 if size_bytes else 1
+            if is_text:
+                size = int(doubles[position // 8]) if 0 <= doubles[position // 8] < len(raw) else -1
+            else:
+                for byte in range(size_bytes):
+                    size = size << 8 | np.int64(raw[position + (byte if is_big_endian else size_bytes - 1 - byte)])
+            position += size_bytes
+            if not 0 <= size <= (len(raw) - position) // value_bytes:
+                return -1
+            offsets[item, row], sizes[item, row] = position, size
+            position += size * value_bytes
+    return position
+
+
+@cache
+def _compiled_fill_rows() -> Callable[..., int]:
+    from facetorch.jit import exact_jit
+
+    return exact_jit(_fill_rows)

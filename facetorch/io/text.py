@@ -13,6 +13,7 @@ from facetorch.errors import ScanError
 
 TAB, LF, CR, SPACE, QUOTE, HASH, PLUS, COMMA, MINUS, DOT, SLASH, ZERO = b'\t\n\r "#+,-./0'
 _END_OF_FILE = 26  # Ctrl-Z, from old Windows programs
+_BLOCK_BYTES = 1 << 18  # these stay in the processor's cache
 _LINE = re.compile(rb"[^\r\n]*")
 _POWERS = np.array([float(10**exponent) for exponent in range(309)])
 _LOWER_CASE = 32  # the bit that makes a letter so
@@ -47,10 +48,10 @@ def number_rows(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The first cells [L, C] float32 of the lines at `starts` [L], and how many cells each line has [L].
 
-    Empty and absent cells are NaN, and a # starts a comment. Columns that are not `wanted` [C] may hold a word.
-    A line that holds anything else has the count -1.
+    Empty, absent and NA cells are NaN, a cell may be quoted, and a # starts a comment. Columns that are not `wanted`
+    [C] may hold any text. A line that holds anything else has the count -1.
     """
-    rows, counts = np.full((len(starts), len(wanted)), np.nan, np.float32), np.zeros(len(starts), np.int64)
+    rows, counts = np.full((len(starts), len(wanted)), np.nan, np.float32), np.zeros(len(starts), np.int32)
     delimiter = -1 if separator == " " else ord(separator)
     _fill_rows(np.frombuffer(data, np.uint8), starts, wanted, delimiter, ord(decimal_mark), rows, counts)
     return rows, counts
@@ -58,11 +59,15 @@ def number_rows(
 
 def line_starts(data: bytes) -> np.ndarray:
     """Where each line starts, whether lines end in LF, CR LF or CR."""
-    text = np.frombuffer(data, np.uint8)
-    is_end = text == LF
-    if b"\r" in data:
-        is_end[:-1] |= (text[:-1] == CR) & ~is_end[1:]
-    return np.append(0, np.flatnonzero(is_end[:-1]) + 1)
+    text, has_cr = np.frombuffer(data, np.uint8), b"\r" in data
+    starts = [np.zeros(1, np.int64)]
+    for first in range(0, len(text), _BLOCK_BYTES):
+        block = text[first : first + _BLOCK_BYTES + 1]
+        is_end = block[:-1] == LF
+        if has_cr:
+            is_end |= (block[:-1] == CR) & (block[1:] != LF)
+        starts.append(np.flatnonzero(is_end) + (first + 1))
+    return np.concatenate(starts)
 
 
 def line_at(data: bytes, position: int) -> bytes:
@@ -204,6 +209,34 @@ def _fill(text: np.ndarray, words: np.ndarray, position: int, values: np.ndarray
     return count, position
 
 
+@inlined
+def _cell_at(text: np.ndarray, start: int, delimiter: int, point: int) -> tuple[float, int]:
+    """The number or NA in a cell and where it ends, which is `start` if the cell holds neither."""
+    is_quoted = byte_at(text, start) == QUOTE
+    first = start + is_quoted
+    value, end = number_at(text, first, point if is_quoted or point != delimiter else DOT)
+    if end == first and byte_at(text, first) == ord("N") and byte_at(text, first + 1) == ord("A"):
+        end += 2
+    if not is_quoted:
+        return value, end
+    return value, end + 1 if byte_at(text, end) == QUOTE else start
+
+
+@inlined
+def _cell_end(text: np.ndarray, position: int, delimiter: int) -> int:
+    """The end of a cell of any text."""
+    is_quoted = in_quotes = byte_at(text, position) == QUOTE
+    position += is_quoted
+    while True:
+        byte = byte_at(text, position)
+        separates = byte <= SPACE if delimiter < 0 else byte == delimiter
+        if byte in (LF, CR) or (separates and not in_quotes):
+            return position
+        if is_quoted and byte == QUOTE:
+            in_quotes = not in_quotes
+        position += 1
+
+
 @kernel
 def _fill_rows(
     text: np.ndarray,
@@ -217,16 +250,18 @@ def _fill_rows(
     for row in range(len(starts)):
         column, position = 0, skip_blanks(text, starts[row], delimiter)
         while not ends_line(text, position):
-            value, end = number_at(text, position, DOT if point == delimiter else point)
             if column < len(wanted) and not wanted[column]:
-                while byte_at(text, end) > QUOTE and byte_at(text, end) != delimiter:
-                    end += 1
+                value, end = np.nan, _cell_end(text, position, delimiter)
+            else:
+                value, end = _cell_at(text, position, delimiter, point)
             if end > position:
                 counts[row] = column + 1
                 if column < len(wanted):
                     rows[row, column] = value
             column, position = column + 1, skip_blanks(text, end, delimiter)
             if byte_at(text, position) == delimiter:
+                if counts[row] and column < len(wanted):  # another cell follows, though it may be empty
+                    counts[row] = column + 1
                 position = skip_blanks(text, position + 1, delimiter)
             elif not ends_line(text, position) and (position == end or delimiter >= 0):
                 counts[row] = -1

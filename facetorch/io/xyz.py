@@ -12,6 +12,7 @@ from facetorch.errors import ScanError
 from facetorch.io import table
 from facetorch.io.companions import Companions
 from facetorch.io.limits import HEAD_BYTES, MAX_POINTS, check_length, check_limit, read_bytes, read_head
+from facetorch.io.polygons import stack_columns
 from facetorch.scan import Scan
 
 _NAME = re.compile(r"[#/%\s]*(?:(?:points?|pos|position|coord)[._ ]?)?([a-z]+?)(?:[ _]+(?:mm|cm|m))?")
@@ -78,7 +79,9 @@ def _rows(data: bytes, layout: Layout) -> np.ndarray:
     for row in np.flatnonzero((counts != layout.columns) & (counts != 0)).tolist():
         line = line_at(data, starts[row]).decode(errors="replace")
         rows[row, layout.wanted] = _wanted_cells(line, layout.skip + row + 1, layout, decimal_mark)
-    return rows.compress(counts != 0, 0)[:, layout.wanted]
+    if layout.wanted != list(range(layout.columns)):
+        rows = stack_columns([rows[:, column] for column in layout.wanted])
+    return rows if counts.all() else rows.compress(counts != 0, 0)
 
 
 def _wanted_cells(line: str, line_number: int, layout: Layout, decimal_mark: str) -> list[float]:
@@ -125,16 +128,17 @@ def _utf8(data: bytes) -> bytes:
 def _layout(head: bytes) -> Layout:
     """From the header, or else from the first row of numbers. What lies above that is a title or a count."""
     lines = [line[:4096].decode(errors="replace") for line in head.splitlines()[: table.TOP_LINES]]
-    numbers = table.first_row(lines, _are_numbers, _SEPARATORS.replace("\t", ""))  # tabs may only align columns
-    for index in range(numbers.line if numbers else len(lines)):
-        if layout := _under_header(lines, index):
+    for skip, line in enumerate(lines):
+        numbers = table.first_row([line], _are_numbers, _SEPARATORS.replace("\t", ""))  # tabs may only align columns
+        if numbers:
+            break
+        if layout := _under_header(lines, skip):
             return layout
-    if numbers is None:
+    else:
         raise ScanError("it has neither a header that names x, y and z nor a row of three or more numbers")
     wanted = [column for column, cell in enumerate(numbers.cells) if cell]
     if len(wanted) > MOST_COLUMNS:
         raise ScanError(f"it has {len(wanted)} columns, and no header that names x, y and z")
-    skip = numbers.line
     if numbers.separator in ",;" and numbers.cells[wanted[0] :] == [str(column) for column in range(len(wanted))]:
         skip += 1  # the header that pandas gives to unnamed columns
     return Layout(skip, numbers.separator, len(numbers.cells), wanted, [])

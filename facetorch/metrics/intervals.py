@@ -10,8 +10,8 @@ from statistics import NormalDist
 
 from torch import Tensor
 
-QUANTILE = 0.975
-Z = NormalDist().inv_cdf(QUANTILE)
+Z = NormalDist().inv_cdf(0.975)
+STUDENT_T = (12.706205, 4.302653, 3.182446, 2.776445, 2.570582, 2.446912, 2.364624, 2.306004, 2.262157)
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,18 @@ class Estimate:
     rounds: Tensor  # [rounds]; empty without a bootstrap
 
 
+def student_t(freedom: int) -> float:
+    """The 97.5% quantile of Student's t, to 1e-5. Importing SciPy's would add a sixth to the time to save a run."""
+    if freedom <= len(STUDENT_T):
+        return STUDENT_T[freedom - 1]
+    # Abramowitz and Stegun, 26.7.5
+    return Z + 2.372271 / freedom + 2.822499 / freedom**2 + 2.555850 / freedom**3 + 1.589534 / freedom**4
+
+
 def _variance(rounds: Tensor, people: int) -> float:
     """The variance of the rounds, widened for few people by Bessel's factor and by Student's t."""
-    from scipy.special import stdtrit  # slow to import, and only intervals need it
-
     rounds = rounds[~rounds.isnan()].double()
-    widening = people / (people - 1) * float(stdtrit(people - 1, QUANTILE) / Z) ** 2
+    widening = people / (people - 1) * (student_t(people - 1) / Z) ** 2
     return float(rounds.var()) * widening if len(rounds) > 1 else 0.0
 
 

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import matplotlib as mpl
 import numpy as np
+import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from scipy.special import ndtri
 
 from facetorch.errors import FacetorchError
 from facetorch.metrics.rates import ROW_NORMALIZED, Result
@@ -132,7 +132,7 @@ def _log(rates: Any) -> Any:
 
 
 def _probit(rates: Any) -> Any:
-    return ndtri(np.clip(rates, 1e-12, 1 - 1e-12))
+    return torch.special.ndtri(torch.tensor(np.clip(rates, 1e-12, 1 - 1e-12), device="cpu")).numpy()
 
 
 TICKS = {_log: 10.0 ** np.arange(-6, 1), _probit: np.array([1e-6, 1e-5, 1e-4, 0.001, 0.01, 0.05, 0.2, 0.5, 0.8])}

@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 import torch
+from scipy.special import stdtrit
 from scipy.stats import binomtest, t
 from sklearn.metrics import roc_curve
 
 from experiments.interval_coverage import Population, coverage, paired_coverage
 from facetorch.metrics.bootstrap import draw_people
-from facetorch.metrics.intervals import Estimate, difference_interval
+from facetorch.metrics.intervals import Estimate, difference_interval, student_t
 from facetorch.metrics.rates import measure
 from facetorch.metrics.settings import Reporting
 from tests.evaluation.cases import gaussian, rates, scores_of
@@ -65,3 +66,8 @@ def test_few_people_widen_an_interval_by_students_t(people):
     first, second = Estimate(0.5, people, 10**9, 0 * rounds), Estimate(0.5, people, 10**9, rounds)
     expected = t.interval(0.95, people - 1, scale=0.01 * (people / (people - 1)) ** 0.5)
     assert difference_interval(first, second) == pytest.approx(expected)
+
+
+def test_students_quantile_is_scipys():
+    freedoms = [*range(1, 40), 100, 10_000]
+    assert [student_t(each) for each in freedoms] == pytest.approx(stdtrit(freedoms, 0.975), abs=1e-5)

@@ -98,3 +98,16 @@ def test_what_is_ambiguous_is_refused(content, message, tmp_path):
 def test_landmarks_manifests_and_notes_are_not_scans(content, expected, tmp_path):
     (tmp_path / "a.txt").write_text(content)
     assert is_scan(tmp_path / "a.txt") == expected
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'label,x,y,z\n"left, ""upper"" cheek",1,2,3\nnose tip,"4","5","6"\n5" gap,NA,NA,NA\nhole,,,\n',
+        '"label" "x" "y" "z"\n"left" 1 2 3\n"nose tip" 4 5 6\n"hole" NA NA NA\n',
+        'x,y,z,label\n"1,0","2,0","3,0",\n"4,0","5,0","6,0",a#b\n',
+    ],
+)
+def test_words_quotation_marks_and_holes_leave_the_points_alone(content, tmp_path):
+    (tmp_path / "scan.csv").write_text(content)
+    assert read_scan(tmp_path / "scan.csv").points.tolist() == [[1, 2, 3], [4, 5, 6]]

@@ -46,7 +46,8 @@ def test_an_edit_that_keeps_size_and_time_is_seen(data, warm, reference, monkeyp
     blue = slice(content.index(b"end_header\n") + len(b"end_header\n") + 14, None, 15)
     content[blue] = bytes(len(content[blue]))
     path.write_bytes(content)
-    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    while path.stat().st_mtime_ns != before.st_mtime_ns or path.stat().st_ctime_ns == before.st_ctime_ns:
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))  # until even a coarse clock has moved
     run = evaluate(data, TOY)
     assert path.stat().st_size == before.st_size and computed(run)["faces"] == 1
     changed = (run.scores.channels["texture"] != reference.scores.channels["texture"]).any(1)
