@@ -22,9 +22,10 @@ from facetorch.cli.targets import escape
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import read_metrics
 from facetorch.pipeline.job import Job, file_name
+from facetorch.report.formats import setting_text
 from facetorch.storage.jobs import state
 from facetorch.storage.keys import key, within
-from facetorch.sweeps.summary import check_free, measures, text
+from facetorch.sweeps.summary import check_free, measures
 
 
 class Sweep:
@@ -88,7 +89,7 @@ class Sweep:
         jobs = {}
         for config in configs:
             swept = {name: config.listed[name] for name in self.swept if name in config.listed}
-            label = ",".join(f"{name}={text(value)}" for name, value in swept.items())
+            label = ",".join(f"{name}={setting_text(value)}" for name, value in swept.items())
             job = replace(self.data.job(config, self.out), swept=swept).in_subfolder(label)
             jobs[job] = config
         distinct = {job.folder: job for job in jobs}

@@ -9,10 +9,8 @@ import numpy as np
 import torch
 
 from facetorch.errors import FacetorchError
-from facetorch.metrics.scores import LABELS, Scores
+from facetorch.metrics.scores import LABELS, RESERVED, Scores
 from facetorch.storage.files import replacing
-
-RESERVED = ("mask", *LABELS, "probe_columns", "file", "allow_pickle")  # the last two are arguments of np.savez
 
 
 def write_scores(path: Path, scores: Scores) -> None:

@@ -13,9 +13,9 @@ import torch
 from facetorch.checks import check, checked
 from facetorch.devices import resolve_device
 from facetorch.errors import FacetorchError
-from facetorch.evaluation.archive import RESERVED, read_scores, write_scores
+from facetorch.evaluation.archive import read_scores, write_scores
 from facetorch.metrics.rates import MEASURED, ROW_NORMALIZED, Result, Results, measure
-from facetorch.metrics.scores import Scores
+from facetorch.metrics.scores import RESERVED, Scores
 from facetorch.metrics.settings import Reporting
 from facetorch.storage.files import replacing
 from facetorch.storage.spreadsheet import read_csv, write_csv

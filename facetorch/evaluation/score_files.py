@@ -120,7 +120,8 @@ def _read_bob(header: list[str], lines: Iterator[tuple[int, list[str]]]) -> Scor
     mask = torch.zeros(len(probes), len(gallery), dtype=torch.bool)
     matrix = listed.new_full(mask.shape, np.nan)
     mask[places], matrix[places] = True, listed
-    if repeated := len(listed) - int(mask.count_nonzero()):
+    repeated = len(listed) - int(mask.count_nonzero())
+    if repeated:
         raise ValueError(f"{repeated} lines repeat a pair of probe_template_id and bio_ref_template_id")
     labels = {
         name.removeprefix("probe_"): [unguarded(cells[at].strip()) for cells in firsts]

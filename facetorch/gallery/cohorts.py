@@ -55,8 +55,9 @@ def fit_cohort(scans: Sequence[StoredScan]) -> list[StoredScan]:
 
 
 def worth_refitting(cohort: Sequence[StoredScan], fitted_on: Sequence[StoredScan]) -> bool:
-    def counts(scans: Sequence[StoredScan], train: bool) -> Counts:
-        return Counts.of([scan for scan in scans if scan.train == train])
-
-    limits = (False, FIT_SCANS), (True, TRAIN_SCANS)
-    return any(counts(cohort, train).outgrows(counts(fitted_on, train), most) for train, most in limits)
+    for train, most in (False, FIT_SCANS), (True, TRAIN_SCANS):
+        now = Counts.of([scan for scan in cohort if scan.train == train])
+        then = Counts.of([scan for scan in fitted_on if scan.train == train])
+        if now.outgrows(then, most):
+            return True
+    return False

@@ -108,5 +108,6 @@ def _check_agree(group: str, stored: Settings, given: Settings) -> None:
     """Refuse settings with which new faces or features would not be comparable to the stored ones."""
     ours, theirs = (flatten({group: plain(settings)}) for settings in (stored, given))
     free = [f"normalize.{name}" for name in ABOUT_FILES]
-    if keys := [key for key in ours | theirs if ours.get(key) != theirs.get(key) and key not in free]:
-        raise FacetorchError(f"it was made with {keys[0]}={ours.get(keys[0])}, not {theirs.get(keys[0])}; {ADVICE}")
+    for key in ours | theirs:
+        if ours.get(key) != theirs.get(key) and key not in free:
+            raise FacetorchError(f"it was made with {key}={ours.get(key)}, not {theirs.get(key)}; {ADVICE}")

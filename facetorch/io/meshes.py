@@ -72,8 +72,9 @@ def _check(data: bytes, kind: str, path: Path) -> None:
             check_limit(sum(member.file_size for member in archive.infolist()), MAX_BYTES, "bytes when unpacked")
     elif kind in ("glb", "gltf"):
         tree = _gltf_tree(path)
-        if compressed := [name for name in tree.get("extensionsRequired", []) if "compression" in name]:
-            raise ScanError(f"it uses {compressed[0]}: export it without compression")
+        for extension in tree.get("extensionsRequired", []):
+            if "compression" in extension:
+                raise ScanError(f"it uses {extension}: export it without compression")
         counts = [accessor["count"] for accessor in tree.get("accessors", [])]
         check_limit(sum(counts), 3 * MAX_TRIANGLES + 4 * MAX_POINTS, "values")
         if any("bufferView" not in accessor for accessor in tree.get("accessors", [])):

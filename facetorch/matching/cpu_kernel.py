@@ -55,9 +55,20 @@ def new_scratch(height: int, width: int, words: int) -> Scratch:
 
     queue, found, heap = np.empty((3, height * width + 64), int64)
     return Scratch(
-        *(aligned(height), aligned(width), aligned(width // LANES, words, LANES), aligned(height), aligned(width)),
-        *(aligned(height, width), aligned(height), aligned(height), aligned(width)),
-        *(queue, found, aligned(BUCKETS + 1), aligned(BUCKETS + 1), heap),
+        row_slots=aligned(height),
+        column_slots=aligned(width),
+        panels=aligned(width // LANES, words, LANES),
+        row_norms=aligned(height),
+        column_norms=aligned(width),
+        bounds=aligned(height, width),
+        minima=aligned(height),
+        rows_gone=aligned(height),
+        columns_gone=aligned(width),
+        queue=queue,
+        found=found,
+        starts=aligned(BUCKETS + 1),
+        floors=aligned(BUCKETS + 1),
+        heap=heap,
     )
 
 

@@ -2,18 +2,18 @@
 
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args
 
 from pydantic import ConfigDict, Field, NonNegativeFloat
 
 from facetorch.checks import check
 from facetorch.errors import FacetorchError, SettingError
 from facetorch.methods.channel import Channel
+from facetorch.metrics.scores import RESERVED
 from facetorch.normalize.settings import Normalize
 from facetorch.settings import Settings
 
-# The fusions, and what else scores.npz holds beside the channels.
-RESERVED = r"fused|fused_paper|mask|file|allow_pickle|(probe|gallery)_(subjects|paths|columns)"
+Fusion = Literal["fused", "fused_paper"]
 
 
 class Method(Settings):
@@ -26,7 +26,7 @@ class Method(Settings):
     model_config = ConfigDict(extra="allow")  # the channels
 
     weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)  # of each channel in `fused`; 1 unless given
-    fusions: tuple[Literal["fused", "fused_paper"], ...] = ("fused",)
+    fusions: tuple[Fusion, ...] = ("fused",)
 
     stage_version: ClassVar[int] = 1  # covers the choice of scans to fit on, and the fusions
 
@@ -34,14 +34,15 @@ class Method(Settings):
         super().__init__(**values)
         given = self.model_extra or {}
         for name, channel in given.items():
-            if re.fullmatch(RESERVED, name) or hasattr(Method, name) or not re.fullmatch(r"[A-Za-z]\w*", name):
+            if name in RESERVED + get_args(Fusion) or hasattr(Method, name) or not re.fullmatch(r"[A-Za-z]\w*", name):
                 raise SettingError(f"{name}: a channel cannot have this name; choose another word")
             if not isinstance(channel, Channel | None):
                 raise SettingError(f"{name}={channel!r}: should be a Channel, such as LatticeChannel(), or None")
         if not self.channels:
             raise FacetorchError("a method needs a channel, as in Method(shape=LatticeChannel())")
-        for name in self.weights.keys() - given.keys():
-            raise SettingError(f"weights.{name}: no such channel; this method has {', '.join(self.channels)}")
+        for name in self.weights:
+            if name not in given:
+                raise SettingError(f"weights.{name}: no such channel; this method has {', '.join(self.channels)}")
         weights = {name: self.weights.get(name, 1.0) for name in self.channels}
         if weights[self.primary] == 0:
             raise SettingError(f"weights.{self.primary}=0: the primary channel needs a weight above 0")

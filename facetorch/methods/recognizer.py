@@ -1,7 +1,7 @@
 """The recogniser: a method fitted to a gallery. Evaluations, galleries and explanations all score through it."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Self
 
 import torch
@@ -68,7 +68,7 @@ class Recognizer:
     @checked
     def compare(self, probes: Mapping[str, Features], gallery: Mapping[str, Features]) -> dict[str, Tensor]:
         """Each channel's distances [P, G] on the CPU; NaN where a scan failed, or lacks what the channel needs."""
-        self._require_channels(probes, gallery)
+        self._require_channels(probes.keys() & gallery.keys())
         return {name: self.compare_channel(name, probes[name], gallery[name]) for name in self.channels}
 
     @checked
@@ -176,9 +176,9 @@ class Recognizer:
 
         return torch.cat(list(in_batches(compare, len(probes), len(probes))))
 
-    def _require_channels(self, *given: Mapping[str, object]) -> None:
-        for by_channel in given:
-            for name in self.channels.keys() - by_channel.keys():
+    def _require_channels(self, given: Collection[str]) -> None:
+        for name in self.channels:
+            if name not in given:
                 raise FacetorchError(f"the channel {name!r} is missing; pass on all that describe or compare returned")
 
 

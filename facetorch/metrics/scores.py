@@ -12,6 +12,8 @@ from facetorch.checks import check
 from facetorch.errors import FacetorchError
 
 LABELS = ("probe_subjects", "gallery_subjects", "probe_paths", "gallery_paths")
+# No channel can have these names: scores.npz holds them beside the channels, or they are arguments of np.savez.
+RESERVED = ("mask", *LABELS, "probe_columns", "file", "allow_pickle")
 
 
 @dataclass(frozen=True, eq=False)

@@ -71,16 +71,16 @@ class Replay:
         if count < 1:
             raise FacetorchError(f"--count {count}: give 1 or more")
         misses, lookalikes = worst_errors(self.scores, channel, count)
-        mistakes = list({each.probe: each for each in misses + lookalikes}.values())[:count]
-        if not mistakes:
+        searches = list({each.probe: each for each in misses + lookalikes}.values())[:count]
+        if not searches:
             raise FacetorchError("this run compared no two people, so it has no errors to explain")
-        return [self._error(each, channel) for each in mistakes]
+        return [self._error(each, channel) for each in searches]
 
-    def _error(self, mistake: Search, channel: str) -> list[Explanation]:
-        rival = self.pair(mistake.probe, mistake.impostor, f"the nearest by {channel}")
-        if mistake.mate is None:
+    def _error(self, search: Search, channel: str) -> list[Explanation]:
+        rival = self.pair(search.probe, search.impostor, f"the nearest by {channel}")
+        if search.mate is None:
             return [rival]
-        return [self.pair(mistake.probe, mistake.mate, f"rank {mistake.rank} by {channel}"), rival]
+        return [self.pair(search.probe, search.mate, f"rank {search.rank} by {channel}"), rival]
 
     def find(self, name: str, side: str) -> int:
         """The place among the run's `probe` or `gallery` scans of a path, or of the end of one."""
@@ -97,8 +97,9 @@ class Replay:
         """One entry of the score matrices."""
         scores = self.scores
         paths = scores.probe_paths[row], scores.gallery_paths[column]
-        if missing := [path for path in paths if path not in self.records]:
-            raise FacetorchError(f"{missing[0]}: was in the run, but is not in its data as that is now")
+        for path in paths:
+            if path not in self.records:
+                raise FacetorchError(f"{path}: was in the run, but is not in its data as that is now")
         loaded = load_faces(
             [self.records[path] for path in paths], self.experiment.normalize, replace(self.runtime, progress=False)
         )

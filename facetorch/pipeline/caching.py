@@ -46,7 +46,8 @@ def describe_cached(
             found = {row: cache.get("features", keys[row]) for row in batch}
             parts = {row: Features(**tensors) for row, tensors in found.items() if tensors is not None}
             runtime.reused["features"] += len(parts)
-            if missing := [row for row in batch if row not in parts]:
+            missing = [row for row in batch if row not in parts]
+            if missing:
                 fresh = computed(missing).to("cpu")
                 for place, row in enumerate(missing):
                     parts[row] = Features(fresh.values[place : place + 1], fresh.mask[place : place + 1])

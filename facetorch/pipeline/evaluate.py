@@ -88,21 +88,25 @@ def run_experiment(experiment: Experiment, runtime: Runtime) -> Run:
 
 
 def load_scans(experiment: Experiment, runtime: Runtime) -> tuple[Loaded, Split]:
-    """Read and normalise the scans that the protocol and the method use. The split that is returned indexes those."""
+    """Read and normalise the scans that the protocol and the method use. The split that is returned indexes those.
+
+    `load_faces` is `record.read()` and then `normalize` of normalize/stages.py, in batches and through the cache.
+    """
     split = experiment.protocol.split(experiment.records)
     train = split.train if experiment.method.learns else []
     used = sorted({*split.probes, *split.gallery, *train})
     scans = load_faces([experiment.records[index] for index in used], experiment.normalize, runtime)
 
     row_of = {index: row for row, index in enumerate(used)}
-    probes, gallery, train = ([row_of[index] for index in side] for side in (split.probes, split.gallery, train))
+    probes, gallery = [row_of[index] for index in split.probes], [row_of[index] for index in split.gallery]
+    train = [row_of[index] for index in train]
     statuses, digests = scans.faces.status.tolist(), scans.faces.digest.tolist()
     known = [None if status == Status.UNREAD else digest for status, digest in zip(statuses, digests, strict=True)]
     return scans, Split(probes, gallery, train, split.mask).without_copies(scans.records, known)
 
 
 def fit_recognizer(method: Method, scans: Loaded, split: Split, runtime: Runtime) -> Recognizer:
-    """Let each channel learn from the gallery and the training scans."""
+    """Let each channel learn from the gallery and the training scans: `Recognizer.fit_channel`, through the cache."""
     recognizer = Recognizer(method, runtime.device)
     recognizer.choose_channels(textured=bool(scans.faces.textured[split.probes + split.gallery].any()))
     for name, channel in recognizer.channels.items():
@@ -114,7 +118,10 @@ def fit_recognizer(method: Method, scans: Loaded, split: Split, runtime: Runtime
 def compare_in_blocks(
     recognizer: Recognizer, scans: Loaded, split: Split, runtime: Runtime, shard: Shard
 ) -> dict[str, BlockedDistances]:
-    """Each channel's distances from the probes to the gallery, and for fusion those within the gallery's cohort."""
+    """Each channel's distances from the probes to the gallery, and for fusion those within the gallery's cohort.
+
+    Each block is `Recognizer.describe_channel` of its rows and columns, and then `Recognizer.compare_channel`.
+    """
     distances = {name: BlockedDistances(recognizer, name, scans, runtime) for name in recognizer.channels}
     cohort = _cohort(scans, split)
     for blocks in distances.values():
@@ -144,6 +151,7 @@ def fuse(
 
 
 def _cohort(scans: Loaded, split: Split) -> list[int]:
+    """The gallery scans whose impostor pairs put the channels on one scale."""
     return cohort_order(scans.faces, scans.by_key(split.gallery))[:COHORT_SCANS]
 
 

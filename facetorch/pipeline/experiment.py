@@ -23,8 +23,6 @@ from facetorch.normalize import Normalize
 from facetorch.pipeline.faces import Loaded
 from facetorch.pipeline.runtime import Runtime
 
-CPU = torch.device("cpu")
-
 
 @dataclass(frozen=True, eq=False)
 class Experiment:

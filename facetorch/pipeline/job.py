@@ -82,7 +82,9 @@ class Job:
             return "results of an earlier release of facetorch"
         found = []
         if state != "failed" and claim["settings"] != self.identity["settings"]:
-            found.append(f"a run with other settings ({jobs.changed_settings(claim, self.identity)})")
+            before, now = claim["settings"], self.identity["settings"]
+            changes = [f"{name}={before.get(name)}, not {now.get(name)}" for name in differing(before, now)]
+            found.append(f"a run with other settings ({'; '.join(changes)})")
         # Work in progress is kept by content, so it cannot mix into a run on edited scans or code.
         if state == "ok" and claim["data"] != self.identity["data"]:
             found.append(f"results on other data ({jobs.changed_scans(self.folder, self._scans())})")
@@ -92,7 +94,8 @@ class Job:
         return ", and ".join(found) or None
 
     def check(self) -> None:
-        if found := self.conflict():
+        found = self.conflict()
+        if found:
             raise FacetorchError(f"{self.folder} holds {found}; choose another --out")
 
     def finished(self) -> bool:

@@ -45,8 +45,9 @@ def identify(records: Sequence[Record], cache: Store) -> list[Source]:
 
 def readers_of(records: Sequence[Record]) -> list[BaseModel]:
     readers = list({id(record.reader): record.reader for record in records}.values())
-    if odd := [reader for reader in readers if not isinstance(reader, BaseModel)]:
-        raise FacetorchError(f"the reader {type(odd[0]).__name__} must derive from facetorch.settings.Settings")
+    for reader in readers:
+        if not isinstance(reader, BaseModel):
+            raise FacetorchError(f"the reader {type(reader).__name__} must derive from facetorch.settings.Settings")
     return readers  # type: ignore[return-value]
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 UNSUPPORTED, ROW_NORMALIZED = "*", "+"
 FOOTNOTES = {
@@ -40,6 +41,13 @@ class Table:
 def printable(text: str) -> str:
     """One line, without control characters or the surrogates of undecodable file names."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
+
+
+def setting_text(value: Any) -> str:
+    """A setting's value as a user would type it; nothing for None."""
+    if value is None:
+        return ""
+    return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def _format(table: Table, style: str, escape: Callable[[str], str], mark: Callable[[str], str]) -> list[str]:

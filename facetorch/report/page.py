@@ -1,6 +1,6 @@
 """report.html: one file that needs no network and runs no script. It shows no face."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -10,8 +10,9 @@ from facetorch.metrics.rates import MEASURED
 from facetorch.metrics.scores import Scores
 from facetorch.metrics.worst_errors import worst_errors
 from facetorch.report import tables
-from facetorch.report.formats import printable
+from facetorch.report.formats import printable, setting_text
 from facetorch.report.tables import Metrics
+from facetorch.storage.keys import flatten
 
 SHOWN_ELSEWHERE = (*MEASURED, "settings", "versions", "notes", "unread")
 
@@ -50,15 +51,10 @@ def render(scores: Scores, scans: Sequence[Mapping[str, Any]], metrics: Metrics,
         channel=channel,
         misses=misses,
         lookalikes=lookalikes,
-        facts={title: dict(_flatten(values)) for title, values in facts.items()},
+        facts={title: _as_text(values) for title, values in facts.items()},
     )
 
 
-def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+def _as_text(values: Mapping[str, Any]) -> dict[str, str]:
     """Nested values under the dotted keys that set them."""
-    for key, value in values.items():
-        if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            text = f"{value:g}" if isinstance(value, float) else str(value)
-            yield f"{prefix}{key}", "null" if value is None else text
+    return {key: "null" if value is None else setting_text(value) for key, value in flatten(values).items()}

@@ -18,7 +18,9 @@ State = Literal["ok", "failed", "incomplete"]
 
 
 def state(folder: Path) -> State:
-    return "ok" if (folder / RESULT).is_file() else "failed" if (folder / ERROR).is_file() else "incomplete"
+    if (folder / RESULT).is_file():
+        return "ok"
+    return "failed" if (folder / ERROR).is_file() else "incomplete"
 
 
 def read_claim(folder: Path) -> dict[str, Any] | None:
@@ -40,11 +42,6 @@ def read_claim(folder: Path) -> dict[str, Any] | None:
 def reason(folder: Path) -> str:
     """Why a job failed, in one line."""
     return (folder / ERROR).read_text("utf-8", "replace").partition("\n")[0]
-
-
-def changed_settings(claim: Mapping[str, Any], identity: Mapping[str, Any]) -> str:
-    before, now = claim["settings"], identity["settings"]
-    return "; ".join(f"{name}={before.get(name)}, not {now.get(name)}" for name in differing(before, now))
 
 
 def changed_scans(folder: Path, now: Mapping[str, Mapping[str, str]]) -> str:

@@ -98,10 +98,11 @@ def _remembered_file_key(stamp: Stamp) -> str:
 
 def _nested(value: Any) -> Iterator[Any]:
     yield value
-    if isinstance(value, BaseModel):
-        value = dict(value)
-    for item in value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else ():
-        yield from _nested(item)
+    if isinstance(value, BaseModel | Mapping):
+        value = list(dict(value).values())
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from _nested(item)
 
 
 def plain(value: Any) -> Any:

@@ -9,11 +9,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from facetorch.report.figures import COLOURS, DPI, styled
-from facetorch.report.formats import FOOTNOTES, printable
+from facetorch.report.figures import COLOURS, DPI, encode, styled
+from facetorch.report.formats import FOOTNOTES, printable, setting_text
 from facetorch.report.tables import label
 from facetorch.storage.files import replacing
-from facetorch.sweeps.summary import COST, Summary, mark, order, text
+from facetorch.sweeps.summary import COST, Summary, mark, order
 
 PANEL_INCHES = 2.7, 2.3
 MOST_ROWS = 8  # of heat maps
@@ -24,14 +24,14 @@ Point = dict[str, Any]  # a row of summary_mean.csv
 
 
 def save_figure(summary: Summary, columns: Sequence[str], paths: Sequence[Path]) -> None:
-    with styled():
-        figure = draw(summary, columns)
-        for path in paths:
-            with replacing(path) as file:
-                figure.savefig(file, format=path.suffix[1:], dpi=DPI)
-            figure.set_layout_engine("none")  # it is laid out now
+    figure = draw(summary, columns)
+    for path in paths:
+        with replacing(path) as file:
+            file.write(encode(figure, path.suffix[1:]))
+        figure.set_layout_engine("none")  # it is laid out now
 
 
+@styled()
 def draw(summary: Summary, columns: Sequence[str]) -> Figure:
     points = summary.points
     keys = [name for name in summary.axes if name in summary.swept]
@@ -64,7 +64,7 @@ def _levels(points: Sequence[Point], name: str) -> list[Any]:
 
 
 def _panels(rows: int, columns: int) -> tuple[Figure, np.ndarray]:
-    figure = Figure((PANEL_INCHES[0] * max(columns, 2.6), PANEL_INCHES[1] * rows + 0.5), layout="constrained")
+    figure = Figure((PANEL_INCHES[0] * max(columns, 2.6), PANEL_INCHES[1] * rows + 0.5), DPI, layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False)
 
 
@@ -95,10 +95,10 @@ def _curves(axes: Axes, points: Sequence[Point], columns: Sequence[str], name: s
         style = "o-" if numeric and joined else "o"
         axes.errorbar(x + shift, means, np.nan_to_num(spreads), fmt=style, color=colour, label=channel, ms=3, capsize=2)
     if not numeric:
-        axes.set_xticks(range(len(levels)), [printable(text(level)) for level in levels])
+        axes.set_xticks(range(len(levels)), [printable(setting_text(level)) for level in levels])
         axes.set_xlim(-0.5, len(levels) - 0.5)
     elif len(levels) <= MOST_CELLS and joined:
-        axes.set_xticks(levels, map(text, levels))
+        axes.set_xticks(levels, map(setting_text, levels))
     axes.set(xlabel=name, ylabel=measure)
     axes.grid(True)
     if columns == [COST]:
@@ -111,7 +111,7 @@ def _heat_maps(points: Sequence[Point], columns: Sequence[str], levels: dict[str
     """`levels` has the values of the two keys that span a map. Each combination of the `others` has a row of maps."""
     rows: dict[str, list[Point]] = {}
     for point in points:
-        title = ", ".join(f"{name}={text(point[name])}" for name in others)
+        title = ", ".join(f"{name}={setting_text(point[name])}" for name in others)
         rows.setdefault(printable(title), []).append(point)
     figure, grid = _panels(len(rows), len(columns) + 1)
     across, up = levels
@@ -125,11 +125,13 @@ def _heat_maps(points: Sequence[Point], columns: Sequence[str], levels: dict[str
             palette, low = ("Oranges", 0) if column == COST else ("Blues", min(known))
             shown = axes.imshow(image, palette, aspect="auto", origin="lower", vmin=low, vmax=max(known) + 1e-9)
             for y, x, mean, spread in zip(*places, means, spreads, strict=True):
-                words = "n/a" if np.isnan(mean) else f"{mean:.1f}" + ("" if np.isnan(spread) else f"\n±{spread:.1f}")
+                words = "n/a" if np.isnan(mean) else f"{mean:.1f}"
+                if not np.isnan(spread):
+                    words += f"\n±{spread:.1f}"
                 colour = "white" if shown.norm(mean) > 0.6 else "black"
                 axes.text(x, y, words, ha="center", va="center", color=colour, fontsize=min(7, 44 / max(image.shape)))
-            axes.set_xticks(range(image.shape[1]), [printable(text(level)) for level in levels[across]])
-            axes.set_yticks(range(image.shape[0]), [printable(text(level)) for level in levels[up]])
+            axes.set_xticks(range(image.shape[1]), [printable(setting_text(level)) for level in levels[across]])
+            axes.set_yticks(range(image.shape[0]), [printable(setting_text(level)) for level in levels[up]])
             heading = ": ".join(filter(None, _names(points, column)))
             axes.set(xlabel=across, ylabel=up, title=f"{title}\n{heading}".strip())
     return figure

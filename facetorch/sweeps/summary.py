@@ -10,8 +10,8 @@ import pandas as pd
 
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import read_metrics
-from facetorch.report.formats import ROW_NORMALIZED, UNSUPPORTED, Cell, Table
-from facetorch.report.tables import Metrics, percent, rate_names
+from facetorch.report.formats import ROW_NORMALIZED, UNSUPPORTED, Cell, Table, setting_text
+from facetorch.report.tables import SYNTHETIC, Metrics, percent, rate_names
 from facetorch.storage.jobs import CLAIM, read_claim, reason, state
 from facetorch.storage.spreadsheet import write_csv
 
@@ -149,12 +149,12 @@ class Summary:
     def table(self, metric: str | None = None) -> Table:
         shown, rows = self.shown(metric), []
         for point in self.points:
-            labels = [Cell(text(point[name])) for name in self.axes]
+            labels = [Cell(setting_text(point[name])) for name in self.axes]
             finished = Cell(f"{point['jobs_ok']} of {point['jobs']} ok")
             rows.append([*labels, finished, *(_cell(point, name) for name in (*shown, COST))])
         notes = ["Rates in percent, as the mean and standard deviation over seeds. Seconds: describing and matching."]
         if self.synthetic:
-            notes.append("These faces are synthetic: the rates say nothing about real scans.")
+            notes.append(SYNTHETIC)
         for job in self.jobs:
             if job.status != "ok":
                 notes.append(f"{job.about['job']}: {job.status}; {job.about['error'] or 'repeat the sweep to resume'}")
@@ -182,8 +182,4 @@ def mark(point: Mapping[str, Any], column: str) -> str:
 
 def order(value: Any) -> tuple[float, str]:
     """Numbers by their value, then words."""
-    return (value, "") if isinstance(value, int | float) else (float("inf"), text(value))
-
-
-def text(value: Any) -> str:
-    return "" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
+    return (value, "") if isinstance(value, int | float) else (float("inf"), setting_text(value))
