@@ -223,9 +223,9 @@ def _fill_rows(
             size_bytes, is_big_endian, is_text, value_bytes = layout[item]
             if position + size_bytes > len(raw):
                 return -1
-            size = 0 if size_bytes else 1
+            size = np.int64(0 if size_bytes else 1)
             if is_text:
-                size = int(doubles[position // 8]) if 0 <= doubles[position // 8] < len(raw) else -1
+                size = np.int64(doubles[position // 8] if 0 <= doubles[position // 8] < len(raw) else -1)
             else:
                 for byte in range(size_bytes):
                     size = size << 8 | np.int64(raw[position + (byte if is_big_endian else size_bytes - 1 - byte)])
@@ -233,7 +233,7 @@ def _fill_rows(
             if not 0 <= size <= (len(raw) - position) // value_bytes:
                 return -1
             offsets[item, row], sizes[item, row] = position, size
-            position += size * value_bytes
+            position += int(size * value_bytes)
     return position
 
 
