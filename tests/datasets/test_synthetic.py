@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 import torch
 import trimesh
+from facetorch.datasets.synthetic.raster import draw
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from facetorch.datasets import Auto
 from facetorch.datasets.synthetic import mean_face
-from facetorch.datasets.synthetic.raster import draw
 from facetorch.errors import FacetorchError
 
 PERFECT = {"noise_mm": 0, "spikes": 0, "holes": 0}

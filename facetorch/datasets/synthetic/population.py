@@ -3,9 +3,9 @@
 from pydantic import Field, field_validator
 
 from facetorch.datasets.record import Record
-from facetorch.datasets.synthetic.expressions import EXPRESSIONS
 from facetorch.datasets.synthetic.scanner import Scanner, Sitting
 from facetorch.errors import FacetorchError
+from facetorch.simulation.builtin.expressions import EXPRESSIONS
 
 MAX_SCANS = 1_000_000
 _TRUTH = ("nose_true_x", "nose_true_y", "nose_true_z", "yaw", "pitch", "roll")

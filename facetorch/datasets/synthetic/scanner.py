@@ -1,27 +1,26 @@
-"""A simulated range camera: it poses a person, lights them, and measures them with a real scanner's faults."""
+"""The reader of synthetic scans: it poses and lights a person, and has the simulator scan them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import NormalDist
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 import torch
 from numpy.random import Generator
 from pydantic import Field
 
-from facetorch.datasets.synthetic.anatomy import COLUMNS, Array, mean_head
-from facetorch.datasets.synthetic.body import AXIS_Z_MM, body
-from facetorch.datasets.synthetic.expressions import express
-from facetorch.datasets.synthetic.fields import field, normals
-from facetorch.datasets.synthetic.person import colouring, hair_cover, head_shape
 from facetorch.scan import Scan
 from facetorch.settings import Settings
+from facetorch.simulation import scenes
+from facetorch.simulation.heads import BuiltInHeads
+from facetorch.simulation.ict import load_ict
+from facetorch.simulation.render import Camera, Light
+from facetorch.simulation.sensors import TYPICAL, Sensor, SensorKind
 
-_DISTANCE_MM, _VIEW_HEIGHT_MM = 1500, 320
-_FIRST_TURN_DEG = 8  # people face the camera for their first scan
-_NECK = np.array([0, -45, AXIS_Z_MM], np.float32)[:, None, None]  # the head turns about this point
-_PERSON, _DAY, _PLACE, _SENSOR = range(4)  # separate random streams, so that one setting changes one thing
+Wearable = Literal["beard", "mask", "glasses", "sunglasses", "hand", "hat", "long_hair", "big_hair"]
+
+FIRST_TURN_DEG = 8  # people face the camera for their first scan
+PERSON, DAY, PLACE, SENSOR, SURROUNDINGS = range(5)  # separate random streams, so that one setting changes one thing
 
 
 @dataclass(frozen=True)
@@ -43,97 +42,60 @@ class Sitting:
 
 
 class Scanner(Settings):
-    """The `Reader` of synthetic scans. A scan depends only on these settings and on its name."""
+    """A scan depends only on these settings and on its name. Each None is the value that is typical of the sensor."""
 
     seed: int = Field(default=0, ge=0)
+    heads: Path | None = None  # a clone of ICT-FaceKit, in place of the built-in generator
+    sensor: SensorKind = "laser"
     resolution: int = Field(default=320, ge=64, le=2560)  # columns of a 4:3 range image; 640 is FRGC's size
-    noise_mm: float = Field(default=0.25, ge=0, le=20)  # standard deviation of depth
-    spikes: float = Field(default=0.001, ge=0, le=1)  # share of points thrown tens of mm off
-    holes: float = Field(default=0.02, ge=0, le=0.9)  # share of the skin that is lost, in blobs; hair loses more
+    noise_mm: float | None = Field(default=None, ge=0, le=20)  # standard deviation of depth
+    spikes: float | None = Field(default=None, ge=0, le=1)  # share of points thrown tens of mm off
+    holes: float | None = Field(default=None, ge=0, le=0.9)  # share of the skin that is lost, in blobs
     turn_deg: float = Field(default=15, ge=0, le=90)  # largest yaw; pitch goes to 0.6 and roll to 0.4 of it
+    wearing: tuple[Wearable, ...] = ()  # in every scan but a person's first
+    room: bool = False  # a wall and furniture
+    bystander: bool = False  # somebody else, further back
 
-    stage_version: ClassVar[int] = 1
+    stage_version: ClassVar[int] = 2
 
     def files(self, path: str, texture: str = "") -> list[Path]:
         return []
 
     def read(self, path: str, texture: str = "") -> Scan:
-        from facetorch.datasets.synthetic.raster import draw
+        sitting, sensor = Sitting.named(path), self._sensor()
+        model = BuiltInHeads() if self.heads is None else load_ict(self.heads)
+        day, around = self._random(sitting, DAY), self._random(sitting, SURROUNDINGS)
+        head = model.head(self._random(sitting, PERSON), day, sitting.expression, colored=True)
+        nose, angles = self.placement(sitting)
+        wearing = self.wearing if sitting.take else ()
+        people = [scenes.person(head, nose, angles.tolist(), day, wearing)]
+        if self.bystander:
+            beside = around.choice([-1, 1]) * around.uniform(190, 215), around.normal(0, 20), -around.uniform(300, 450)
+            other = model.head(around, around, "neutral", colored=True)
+            people.append(scenes.person(other, nose + beside, around.normal(0, 8, 3).tolist(), around))
+        things = scenes.room(around, nose) if self.room else []
 
-        sitting = Sitting.named(path)
-        height, width = self.resolution * 3 // 4, self.resolution
-        focal_px = height * _DISTANCE_MM / _VIEW_HEIGHT_MM
-        depth, image = np.full((height, width), np.inf, np.float32), np.empty((height, width, 4), np.float32)
-        for vertices, values in self._scene(sitting):
-            draw(vertices, values, focal_px, depth, image)
-
-        seen = np.flatnonzero(depth < np.inf)
-        away, values = depth.take(seen), image.reshape(-1, 4).take(seen, 0)
-        sensor = self._random(sitting, _SENSOR)
-        away += self.noise_mm * sensor.standard_normal(len(seen), np.float32)
-        colors = values[:, :3] + 0.008 * sensor.standard_normal((len(seen), 1), np.float32)
-        spiked = sensor.random(len(seen), np.float32) < self.spikes
-        away[spiked] += sensor.normal(0, 30, spiked.sum())
-
-        row, column = np.divmod(seen.astype(np.int32), width)
-        rays = (column - (width - 1) / 2) / focal_px, ((height - 1) / 2 - row) / focal_px, -1
-        points = np.stack([ray * away for ray in rays], 1, dtype=np.float32)
-        kept = values[:, 3] > 0
-        return Scan(torch.from_numpy(points.compress(kept, 0)), torch.from_numpy(colors.compress(kept, 0).clip(0, 1)))
+        lamp = np.array([day.normal(0, 0.22), day.normal(0.2, 0.12), 1])
+        lamp *= day.uniform(0.3, 0.5) / np.linalg.norm(lamp)
+        light = Light(tuple(lamp), ambient=day.uniform(0.35, 0.55))
+        width, height = self.resolution, self.resolution * 3 // 4
+        camera = Camera(width, height, sensor.distance_mm / sensor.spacing_mm, ((width - 1) / 2, (height - 1) / 2))
+        scan = scenes.capture(people, things, camera, sensor, self._random(sitting, SENSOR), light)
+        return Scan(torch.from_numpy(scan.points), torch.from_numpy(np.ascontiguousarray(scan.colors)))
 
     def placement(self, sitting: Sitting) -> tuple[np.ndarray, np.ndarray]:
         """The truth, known without rendering: the nose tip in mm, and yaw, pitch and roll in degrees."""
-        spread = self._random(sitting, _PLACE).uniform(-1, 1, (2, 3))
-        turn_deg = self.turn_deg if sitting.take else min(self.turn_deg, _FIRST_TURN_DEG)
-        return spread[0] * (30, 15, 100) + (0, 10, -_DISTANCE_MM), spread[1] * (1, 0.6, 0.4) * turn_deg
+        spread = self._random(sitting, PLACE).uniform(-1, 1, (2, 3))
+        turn_deg = self.turn_deg if sitting.take else min(self.turn_deg, FIRST_TURN_DEG)
+        nose = spread[0] * (30, 15, 100) + (0, 10, -TYPICAL[self.sensor].distance_mm)
+        return nose, spread[1] * (1, 0.6, 0.4) * turn_deg
 
-    def _scene(self, sitting: Sitting) -> list[tuple[Array, Array]]:
-        """The head and the body as vertices [3, R, C] and values [4, R, C]: a colour, then above 0 if measurable."""
-        person, day = self._random(sitting, _PERSON), self._random(sitting, _DAY)
-        move, mouth = express(sitting.expression, day)
-        head = head_shape(person) + move
-        tip = _nose_tip(head)
-        skin, hair = colouring(person, day)
-        cover, thickness_mm = hair_cover(person, day)
-        head += normals(head) * (thickness_mm + 0.3 * field(day, 25))
-        head_colours = (skin + cover * (hair - skin)) * (1 - 0.85 * mouth)
-        hole_level = -NormalDist().inv_cdf(self.holes) if self.holes else 100
-        sound = hole_level - field(day, 8) - 1.5 * cover
-        torso, torso_colours = body(skin.mean((1, 2), keepdims=True), day)
-
-        nose, angles = self.placement(sitting)
-        head, torso = _turned(head, *angles), _turned(torso, angles[0] / 2, 0, 0)
-        shift = (nose - head[:, *tip]).astype(np.float32)[:, None, None]
-        light = np.array([day.normal(0, 0.22), day.normal(0.2, 0.12), 1], np.float32)
-        light *= day.uniform(0.3, 0.5) / np.linalg.norm(light)
-        ambient = day.uniform(0.35, 0.55)
-        scene = []
-        for vertices, colours, unbroken in (head, head_colours, sound), (torso, torso_colours, 1):
-            facing = normals(vertices)
-            lit = colours * (ambient + np.einsum("i,irc->rc", light, facing).clip(0))
-            measurable = np.minimum(unbroken, facing[2] - 0.15)  # nothing comes back from a grazing surface
-            scene.append((vertices + shift, np.concatenate([lit, measurable[None]])))
-        return scene
+    def _sensor(self) -> Sensor:
+        typical = TYPICAL[self.sensor]
+        faults = self.model_dump(include={"noise_mm", "spikes", "holes"}, exclude_none=True)
+        default_columns = Scanner.model_fields["resolution"].default
+        return replace(typical, spacing_mm=typical.spacing_mm * default_columns / self.resolution, **faults)
 
     def _random(self, sitting: Sitting, stream: int) -> Generator:
-        take = 0 if stream == _PERSON else sitting.take
+        take = 0 if stream == PERSON else sitting.take
         return np.random.default_rng([stream, take, *sitting.subject.encode(), 256, self.seed])
-
-
-def _nose_tip(head: Array) -> tuple[int, int]:
-    """The row and column of the most forward vertex at the end of the nose."""
-    low, high = mean_head()[1, :, 0].searchsorted([-8, 8])
-    left = COLUMNS // 2 - 5
-    window = head[2, low:high, left:-left]
-    row, column = divmod(int(window.argmax()), window.shape[1])
-    return low + row, left + column
-
-
-def _turned(vertices: Array, yaw_deg: float, pitch_deg: float, roll_deg: float) -> Array:
-    """Right-handed turns about y, then x, then z, through the neck."""
-    angles = np.radians([yaw_deg, pitch_deg, roll_deg])
-    (cy, cp, cr), (sy, sp, sr) = np.cos(angles), np.sin(angles)
-    yaw = np.array([[cy, 0, sy], [0, 1, 0], [-sy, 0, cy]])
-    pitch = np.array([[1, 0, 0], [0, cp, -sp], [0, sp, cp]])
-    roll = np.array([[cr, -sr, 0], [sr, cr, 0], [0, 0, 1]])
-    return np.einsum("ij,jrc->irc", (roll @ pitch @ yaw).astype(np.float32), vertices - _NECK) + _NECK

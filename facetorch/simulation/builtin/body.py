@@ -1,9 +1,11 @@
 """The neck and shoulders, which a nose detector has to ignore."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.random import Generator
 
-from facetorch.datasets.synthetic.anatomy import Array
+from facetorch.simulation.meshes import Array, Mesh, sheet
 
 # fmt: off
 _SECTIONS = np.array([
@@ -22,8 +24,8 @@ ROWS, COLUMNS = 48, 49
 AXIS_Z_MM = -135
 
 
-def body(skin: Array, day: Generator) -> tuple[Array, Array]:
-    """Vertices and colours, [3, ROWS, COLUMNS] each, of a neck coloured `skin` [3, 1, 1] in a creased shirt."""
+def body(skin: Array, day: Generator) -> Mesh:
+    """A neck of the colour `skin` [3], in a creased shirt."""
     heights, fronts, half_widths = _SECTIONS.T
     y, angle = np.meshgrid(np.linspace(heights[0], heights[-1], ROWS), np.linspace(-2, 2, COLUMNS), indexing="ij")
     x = np.interp(y, heights, half_widths) * np.sin(angle)
@@ -31,5 +33,5 @@ def body(skin: Array, day: Generator) -> tuple[Array, Array]:
     waves = day.normal(0, 0.06, (2, 6, 1, 1))
     creases = np.sin(waves[0] * x + waves[1] * y + day.uniform(0, 2 * np.pi, (6, 1, 1))).sum(0)
     depth = np.interp(y, heights, fronts) - AXIS_Z_MM + shirt * (day.uniform(3, 16) + 1.8 * creases)
-    colours = skin + shirt * (day.uniform(0.1, 0.7, (3, 1, 1)) - skin)
-    return np.stack([x, y, AXIS_Z_MM + depth * np.cos(angle)]).astype(np.float32), colours.astype(np.float32)
+    colours = skin + shirt.reshape(-1, 1) * (day.uniform(0.1, 0.7, 3) - skin)
+    return replace(sheet(x, y, AXIS_Z_MM + depth * np.cos(angle)), color=colours)

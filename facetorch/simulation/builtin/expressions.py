@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 from numpy.random import Generator
 
-from facetorch.datasets.synthetic.anatomy import Array, mean_head, relief
-from facetorch.datasets.synthetic.fields import mirrored_field
+from facetorch.simulation.builtin.anatomy import Array, mean_head, relief
+from facetorch.simulation.builtin.fields import mirrored_field
 
 # fmt: off
 # Each action moves the skin round (x, y) and its mirror image outwards, up and forwards, in mm.

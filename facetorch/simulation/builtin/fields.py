@@ -1,11 +1,11 @@
-"""Smooth random fields and normals over grids of vertices."""
+"""Smooth random fields over the head's grid of vertices."""
 
 from functools import cache
 
 import numpy as np
 from numpy.random import Generator
 
-from facetorch.datasets.synthetic.anatomy import ANGLE, Array, mean_head, product
+from facetorch.simulation.builtin.anatomy import ANGLE, Array, mean_head, product
 
 _RADIUS_MM = 75  # turns a column's angle into a distance round the head
 
@@ -30,10 +30,3 @@ def _blobs(size_up_mm: float, size_across_mm: float) -> tuple[Array, Array]:
         return (weights / np.linalg.norm(weights, axis=1, keepdims=True)).astype(np.float32)
 
     return along(mean_head()[1, :, 0], size_up_mm), along(_RADIUS_MM * ANGLE, size_across_mm)
-
-
-def normals(grid: Array) -> Array:
-    """Outward unit normals of vertices [3, rows, columns]."""
-    (ax, ay, az), (bx, by, bz) = np.gradient(grid, axis=2), np.gradient(grid, axis=1)
-    cross = np.stack([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx])
-    return cross / (np.sqrt(np.einsum("irc,irc->rc", cross, cross)) + 1e-9)

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.random import Generator
 
-from facetorch.datasets.synthetic.anatomy import ANGLE, FEATURES, SECTIONS, Array, mean_head, relief, sculpt, table
-from facetorch.datasets.synthetic.fields import field, mirrored_field
+from facetorch.simulation.builtin.anatomy import ANGLE, FEATURES, SECTIONS, Array, mean_head, relief, sculpt, table
+from facetorch.simulation.builtin.fields import field, mirrored_field
 
 # fmt: off
 # Patches of colour, placed like the anatomy's features, and painted in this order.
