@@ -1,0 +1,45 @@
+"""Weights on disk: safetensors, in half precision."""
+
+from pathlib import Path
+from typing import TypeVar
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from facetorch.errors import FacetorchError
+from facetorch.storage.files import replacing
+
+Network = TypeVar("Network", bound=nn.Module)
+
+
+def save_weights(network: nn.Module, path: Path) -> None:
+    """Matrices and filters are rounded to half precision, which halves the file and changes no result."""
+    tensors = {}
+    for name, tensor in network.state_dict().items():
+        tensors[name] = (tensor.half() if tensor.ndim > 1 else tensor).cpu().contiguous()
+    with replacing(path, private=True, durable=True) as file:
+        file.write(safetensors.torch.save(tensors))
+
+
+def load_weights(network: Network, path: Path) -> Network:
+    try:
+        network.load_state_dict(safetensors.torch.load(path.read_bytes()))
+    except OSError as error:
+        raise FacetorchError(f"{path}: cannot read these weights ({error.strerror})") from error
+    except SafetensorError as error:
+        raise FacetorchError(f"{path}: is damaged, or is not a safetensors file of weights") from error
+    except RuntimeError as error:
+        raise FacetorchError(f"{path}: holds the weights of another network than {type(network).__name__}") from error
+    return network
+
+
+def for_inference(network: Network, device: torch.device) -> Network:
+    """On `device`, without gradients, and with each batch normalisation folded into the convolution before it."""
+    network.eval().requires_grad_(False)
+    for layers in list(network.modules()):
+        if isinstance(layers, nn.Sequential) and isinstance(layers[0], nn.Conv2d):
+            layers[0], layers[1] = fuse_conv_bn_eval(layers[0], layers[1]), nn.Identity()
+    return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -1,0 +1,1 @@
+"""Training the networks: one trainer, and a task for each network."""
