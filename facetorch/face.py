@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 from typing import Literal, Self
 
 import torch
@@ -54,6 +54,23 @@ class Status(IntEnum):
     UNREAD = 1
     NO_FACE = 2
     AMBIGUOUS = 3
+    WRONG_SIZE = 4
+    MISFIT = 5
+
+
+class Flaw(IntFlag):
+    """What is amiss in a scan whose face was found all the same."""
+
+    UNSURE = 1
+    MISFIT = 2
+    SIZE = 4
+    PROPORTIONS = 8
+    HIDDEN = 16
+    BLANK_COLOR = 32
+    SATURATED_COLOR = 64
+    DEPTH_AS_COLOR = 128
+
+    DOUBTFUL = UNSURE | MISFIT | SIZE | PROPORTIONS | HIDDEN  # the others only cost the scan its colour
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,15 +83,39 @@ class Faces(Batch):
     depth: Tensor  # [B, H, W] float32; finite everywhere, because the surface is extended past `mask`
     mask: Tensor  # [B, H, W] bool: the face, with its holes filled
     measured: Tensor  # [B, H, W] bool: the part of `mask` that the scanner saw
+    covered: Tensor  # [B, H, W] bool: where a mask, glasses, a hand or hair hid the face; not `measured`
     colors: Tensor  # [B, 3, H, W] uint8, extended like `depth`; 0 without texture
     textured: Tensor  # [B] bool
     pixel_mm: Tensor  # [B] float32, the same for all
     pose: Tensor  # [B, 4, 4] float32: from the file's units and axes to the face's
     nose: Tensor  # [B, 3] float32, in the file's units and axes
-    residual_mm: Tensor  # [B] float32: the misfit of the mean face; lower is more confident
+    residual_mm: Tensor  # [B] float32: the misfit of the mean face
+    angles_deg: Tensor  # [B, 3] float32: the head's yaw, pitch and roll in the scan
+    size: Tensor  # [B] float32: of the face, in the units that were assumed; 1 for an average adult
+    confidence: Tensor  # [B] float32 in 0..1: the finder's, that this is a face
+    count: Tensor  # [B] int64: the faces in the scan, of which this is the nearest
+    flaws: Tensor  # [B] int64, a `Flaw`
     view: Tensor  # [B] int64: which axes the file was taken to have
     status: Tensor  # [B] int64, a `Status`
     digest: Tensor  # [B] int64: `Scan.digest`
+
+    @classmethod
+    def from_images(cls, **fields: Tensor) -> Self:
+        """Faces that were stored without the finder's findings, each taken for one plain, frontal face."""
+        ones = torch.ones_like(fields["pixel_mm"])
+        findings = {
+            "covered": torch.zeros_like(fields["mask"]),
+            "angles_deg": ones.new_zeros(len(ones), 3),
+            "size": ones.clone(),
+            "confidence": ones.clone(),
+            "count": ones.long(),
+            "flaws": torch.zeros_like(ones, dtype=torch.int64),
+        }
+        return cls(**(findings | fields))
+
+    @property
+    def doubtful(self) -> Tensor:
+        return self.ok & (self.flaws & Flaw.DOUBTFUL > 0)
 
     @property
     def ok(self) -> Tensor:

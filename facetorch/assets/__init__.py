@@ -14,12 +14,15 @@ An array of three or more dimensions is stored as integer differences along its 
 
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
 import torch
 
 from facetorch.face import Faces
 from facetorch.scan import Scan
+
+FINDER_WEIGHTS = Path(__file__).with_name("finder.safetensors")
 
 
 def mean_face() -> Scan:
@@ -32,7 +35,7 @@ def mean_face() -> Scan:
 @cache
 def lattice_prior() -> Faces:
     """Twelve normalised faces that stand for the average person while a gallery is too small to."""
-    return Faces(**{name: torch.from_numpy(array) for name, array in _load("lattice_prior").items()})
+    return Faces.from_images(**{name: torch.from_numpy(array) for name, array in _load("lattice_prior").items()})
 
 
 def reference_scans() -> list[Scan]:

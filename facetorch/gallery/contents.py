@@ -65,7 +65,7 @@ class Contents:
 
     def faces(self, scans: Sequence[StoredScan]) -> Faces:
         parts = [safetensors.torch.load(igzip.decompress(self._face_file(scan))) for scan in scans]
-        return Faces(
+        return Faces.from_images(
             **{name: torch.stack([part[name] for part in parts]) for name in FACE_FIELDS},
             textured=torch.tensor([scan.textured for scan in scans], device="cpu"),
             status=torch.full((len(scans),), Status.OK, device="cpu"),

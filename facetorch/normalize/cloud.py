@@ -1,7 +1,7 @@
 """Scans as dense point clouds, and padded batches of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -11,11 +11,12 @@ from facetorch.checks import checked
 from facetorch.face import Batch
 from facetorch.kernels import twins
 from facetorch.mesh import surface_points
-from facetorch.normalize.sparse import with_triangles
+from facetorch.normalize.sparse import MOST_POINTS, with_triangles
 from facetorch.normalize.units import plausible_units
 from facetorch.scan import Scan
 
 MESH_POINTS = 200_000  # about 1 mm apart on a whole bust
+ROOM_MM, CLOSE_UP_MM = 800, 260  # the extent from which a scene gets a close-up, and that close-up's radius
 SAMPLE_POINTS = 2048  # enough to measure a scan's extent
 
 
@@ -29,6 +30,7 @@ class Cloud:
     extent: np.ndarray  # [3] float64: that box's sides
     nose: tuple[float, float, float] | None
     digest: int
+    scan: Scan | None = None  # kept if it is a mesh or sparse, since its head may need a closer look
 
     def __len__(self) -> int:
         return self.points.shape[1]
@@ -40,14 +42,36 @@ def prepare(scan: Scan) -> Cloud:
     low, high = _box(scan.points.numpy())
     unit_mm = plausible_units(float((high.astype(float) - low).max()), len(scan.points))[0]
     points, colors = surface_points(with_triangles(scan, unit_mm), MESH_POINTS)
-    xyz = points.numpy()
     if points is not scan.points:
-        low, high = _box(xyz)
+        low, high = _box(points.numpy())
     centre = low / 2 + high / 2
-    planar = torch.from_numpy(np.subtract(xyz.T, centre[:, None], order="C"))
-    if colors is not None:
-        colors = torch.from_numpy((colors.numpy() * 255 + 0.5).T.astype(np.uint8, order="C"))
-    return Cloud(planar, colors, centre.astype(float), high.astype(float) - low, scan.nose, scan.digest)
+    planar, colors = _planar(points, centre), _bytes(colors)
+    extent = high.astype(float) - low
+    coarse = scan.triangles is not None or len(scan.points) < MOST_POINTS
+    return Cloud(planar, colors, centre.astype(float), extent, scan.nose, scan.digest, scan if coarse else None)
+
+
+def close_up(cloud: Cloud, nose: np.ndarray, unit_mm: float) -> Cloud:
+    """`cloud`, with its surface sampled afresh round `nose` if it is of a whole room, where the head got few points."""
+    if cloud.scan is None or cloud.extent.max() * unit_mm < ROOM_MM:
+        return cloud
+    scan = cloud.scan
+    near = (scan.points - torch.from_numpy(nose + cloud.centre).float()).norm(dim=1) * unit_mm < CLOSE_UP_MM
+    if scan.triangles is None:
+        scan = with_triangles(Scan(scan.points[near], None if scan.colors is None else scan.colors[near]), unit_mm)
+    else:
+        kept = near[scan.triangles].any(1)
+        scan = replace(scan, triangles=scan.triangles[kept], uv=None if scan.uv is None else scan.uv[kept])
+    points, colors = surface_points(scan, MESH_POINTS)
+    return replace(cloud, points=_planar(points, cloud.centre), colors=_bytes(colors))
+
+
+def _planar(points: Tensor, centre: np.ndarray) -> Tensor:
+    return torch.from_numpy(np.subtract(points.numpy().T, centre[:, None], dtype=np.float32, order="C"))
+
+
+def _bytes(colors: Tensor | None) -> Tensor | None:
+    return None if colors is None else torch.from_numpy((colors.numpy() * 255 + 0.5).T.astype(np.uint8, order="C"))
 
 
 def _box(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

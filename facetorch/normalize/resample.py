@@ -46,14 +46,13 @@ def resample(points: Tensor, colors: Tensor, grid: Grid, mirror: bool = False) -
 
 
 def crop(image: Tensor, measured: Tensor, grid: Grid, mirror: bool) -> tuple[Tensor, Tensor, Tensor]:
-    """Put the nose tip at height 0, cut to the sphere that fits the grid, extend the rest: image, mask, measured."""
+    """Cut to the sphere that fits the grid, extend the rest: image, mask, measured."""
     middle = grid.size // 2
     x, y = grid.xy(image)
 
     def inside(height: Tensor) -> Tensor:
         return x**2 + y**2 + height**2 <= (middle * grid.pixel_mm) ** 2
 
-    image[:, 0] -= image[:, 0, middle, middle, None, None].clone()
     measured = measured & inside(image[:, 0])
     known = measured | measured.flip(-1) if mirror else measured
     # Filling is smooth, so it is done at half the resolution.

@@ -42,3 +42,21 @@ def transform(pose: Tensor, points: Tensor) -> Tensor:
 def rounded(pose: Tensor) -> Tensor:
     """Drop a rigid pose's last digits (under 0.01 mm on a face), which vary with the batch and the device."""
     return affine((pose[..., :3, :3] * 2**14).round() / 2**14, (pose[..., :3, 3] * 2**7).round() / 2**7)
+
+
+def shifted(pose: Tensor, shift: Tensor) -> Tensor:
+    """`pose` [..., 4, 4], followed by a move by `shift` [..., 3]."""
+    return affine(pose[..., :3, :3], pose[..., :3, 3] + shift)
+
+
+def centred(pose: Tensor, point: Tensor) -> Tensor:
+    """`pose` [B, 4, 4] with the shift that takes `point` [B, 3] to the origin."""
+    return affine(pose[:, :3, :3], -(pose[:, :3, :3] * point[:, None]).sum(2))
+
+
+def angles_deg(pose: Tensor) -> Tensor:
+    """Yaw, pitch and roll [B, 3]: the right-handed turns about y, then x, then z that make up `pose` [B, 4, 4]."""
+    yaw = torch.atan2(-pose[:, 2, 0], pose[:, 2, 2])
+    pitch = torch.atan2(pose[:, 2, 1], pose[:, :2, 1].norm(dim=1))
+    roll = torch.atan2(-pose[:, 0, 1], pose[:, 1, 1])
+    return torch.stack([yaw, pitch, roll], 1).rad2deg()

@@ -1,26 +1,29 @@
-"""Normalisation from end to end: pad, locate, correct the pose, resample."""
+"""Normalisation from end to end: find the face, correct its pose, resample it, and judge it."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from facetorch.checks import check, checked
 from facetorch.devices import batch_size, even_size, full_precision, in_batches, resolve_device, thread_pool
 from facetorch.errors import FacetorchError
 from facetorch.face import Faces, Status
-from facetorch.normalize import otsu
-from facetorch.normalize.cloud import Cloud, ScanBatch, prepare, within
+from facetorch.normalize import otsu, quality
+from facetorch.normalize.cloud import Cloud, ScanBatch, close_up, prepare, within
+from facetorch.normalize.cover import Cover, complete
 from facetorch.normalize.pose import correct_pose
 from facetorch.normalize.raster import Grid
 from facetorch.normalize.resample import crop, resample
-from facetorch.normalize.rigid import affine, inverse, rounded, transform
+from facetorch.normalize.rigid import affine, angles_deg, centred, inverse, transform
+from facetorch.normalize.search import search
 from facetorch.normalize.settings import Normalize
-from facetorch.normalize.views import known_noses, locate
 from facetorch.scan import Scan
 
 MARGIN_MM = 15  # kept around the crop while the nose tip is still rough
+FIT_MM = 80  # the mean face is fitted this far from the nose tip, however small the crop
 MIN_MEASURED_MM2 = 1000
 LEAST_SCANS = 4  # for a thread of their own; with fewer, Python's overhead outweighs the arithmetic
 BYTES_PER_POINT, BYTES_PER_SCAN = 48, 2 << 20
@@ -65,53 +68,82 @@ def _batches(clouds: list[Cloud], device: torch.device, workers: int) -> Iterato
         start += size
 
 
-def _normalize(clouds: Sequence[Cloud], settings: Normalize, device: torch.device) -> Faces:
-    def tensor(values: object, dtype: torch.dtype = torch.float64) -> torch.Tensor:
+def _normalize(clouds: list[Cloud], settings: Normalize, device: torch.device) -> Faces:
+    def tensor(values: object, dtype: torch.dtype = torch.float64) -> Tensor:
         return torch.tensor(np.array(values), dtype=dtype, device=device)
 
+    # Find each scan's face, with its units and axes, and keep the points round it.
     batch = ScanBatch.pad(clouds, device)
-    fits, verdicts = zip(*locate(clouds, batch.points, settings), strict=True)
-    view, rough = tensor([fit.view.matrix for fit in fits]), rounded(tensor([fit.pose for fit in fits]))
-    residual, known = tensor([fit.residual_mm for fit in fits]), tensor(known_noses(clouds))[..., None]
-    pinned = ~known[:, 0, 0].isnan()
-    pose = rough @ view
-    tip = torch.where(pinned[:, None], known[..., 0], inverse(pose)[:, :3, 3])
-    reach_mm = otsu.SCENE_MM if settings.pose == "otsu" else settings.radius_mm + MARGIN_MM
-    reach = tensor([reach_mm / fit.view.unit_mm for fit in fits], torch.float32)
-    batch = ScanBatch(*within(batch.points, batch.colors, tip.float(), reach))
+    verdicts = search(clouds, batch.points, settings)
+    found = [verdict.face for verdict in verdicts]
+    closer = [close_up(cloud, face.nose, face.view.unit_mm) for cloud, face in zip(clouds, found, strict=True)]
+    if closer != clouds:
+        batch = ScanBatch.pad(closer, device)
+    given = tensor([np.subtract(cloud.nose or [np.nan] * 3, cloud.centre) for cloud in clouds])
+    pinned = given[:, 0].isfinite()
+    tip = given.where(pinned[:, None], tensor([face.nose for face in found]))
+    reach_mm = otsu.SCENE_MM if settings.pose == "otsu" else max(settings.radius_mm, FIT_MM) + MARGIN_MM
+    reach = tensor([reach_mm / face.view.unit_mm for face in found], torch.float32)
+    points, colors = within(batch.points, batch.colors, tip.float(), reach)
 
+    # Leave out what covers the face, and fit the mean face to the rest.
+    cover = Cover.of(tensor([face.skin for face in found], torch.float32), tensor([face.skin_view for face in found]))
+    bare = cover.removed_from(points)
+    size = tensor([face.size for face in found])
+    rough = centred(tensor([face.pose for face in found]), tip)
+    fitted = correct_pose(transform(rough, bare), size, pinned, settings)
+    view, pose = tensor([face.view.matrix for face in found]), fitted.pose @ rough
+
+    # Resample it on a grid.
+    residual_mm = fitted.residual_mm
     if settings.pose == "otsu":
-        grid, pose = otsu.GRID, affine(view[:, :3, :3], -transform(view, tip[..., None])[..., 0])
-        image, mask, measured, nearest = otsu.otsu_crop(transform(pose, batch.points), batch.colors, pinned)
+        grid, pose = otsu.GRID, centred(view, inverse(pose)[:, :3, 3].where(~pinned[:, None], tip))
+        image, mask, measured, nearest = otsu.otsu_crop(transform(pose, points), colors, pinned)
         pose[:, :3, 3] -= nearest
-        residual = torch.maximum(residual, nearest.norm(dim=1))  # a nearest point off the nose is a bad fit
+        residual_mm = torch.maximum(residual_mm, nearest.norm(dim=1))  # a nearest point off the nose is a bad fit
     else:
         grid = Grid(2 * settings.radius_mm + 1, 1.0)
-        hotelling_mm = settings.radius_mm if settings.pose == "hotelling" else None
-        pose = rounded(correct_pose(transform(pose, batch.points), transform(pose, known)[..., 0], hotelling_mm)) @ pose
-        image, measured = resample(transform(pose, batch.points), batch.colors, grid, settings.mirror)
-        pose[:, 2, 3] -= image[:, 0, grid.size // 2, grid.size // 2]
+        image, measured = resample(transform(pose, bare), colors, grid, settings.mirror)
         image, mask, measured = crop(image, measured, grid, settings.mirror)
+        complete(image[:, 0], mask, grid)
+        tip_height = image[:, 0, grid.size // 2, grid.size // 2].clone()
+        image[:, 0] -= tip_height[:, None, None]
+        pose[:, 2, 3] -= tip_height
+
+    # Judge it.
+    status = tensor([verdict.status for verdict in verdicts], torch.int64)
+    status[tensor([cloud is UNREAD for cloud in clouds], torch.bool)] = Status.UNREAD
+    status[(status == Status.OK) & (measured.sum((1, 2)) * grid.pixel_mm**2 < MIN_MEASURED_MM2)] = Status.NO_FACE
+    status[(status == Status.OK) & (fitted.residual_mm > settings.max_residual_mm) & ~pinned] = Status.MISFIT
+    ok = status == Status.OK
+    logit, stretch = tensor([face.logit for face in found]), tensor([face.stretch for face in found])
+    colored = ok & tensor([cloud.colors is not None for cloud in clouds], torch.bool)
+    color_flaws = quality.color_flaws(image, measured, grid) * colored
+    flaws = quality.shape_flaws(logit, size, stretch, residual_mm, fitted.seen_share) * ok | color_flaws
+    textured = colored & (color_flaws == 0)
+    image[~ok, 0] = 0
+    image[~textured, 1:] = 0
 
     centre = tensor([cloud.centre for cloud in clouds])
-    nose = torch.where(pinned[:, None], known[..., 0], torch.linalg.inv_ex(pose).inverse[:, :3, 3]) + centre
-    pose[:, :3, 3] = transform(pose, -centre[..., None])[..., 0]
-    status = tensor([Status.UNREAD if c is UNREAD else v for c, v in zip(clouds, verdicts, strict=True)], torch.int64)
-    bare = measured.sum((1, 2)) * grid.pixel_mm**2 < MIN_MEASURED_MM2
-    status = status.masked_fill(bare & (status == Status.OK), Status.NO_FACE)
-    ok = status == Status.OK
-    image = image.where(ok[:, None, None, None], 0)
+    nose = torch.linalg.inv_ex(pose).inverse[:, :3, 3].where(~pinned[:, None], given) + centre
+    has_size = ok | (status == Status.WRONG_SIZE)
     return Faces(
         depth=image[:, 0].contiguous(),
         mask=mask & ok[:, None, None],
         measured=measured & ok[:, None, None],
-        colors=image[:, 1:].round().clamp(0, 255).to(torch.uint8),
-        textured=tensor([cloud.colors is not None for cloud in clouds], torch.bool) & ok,
+        covered=cover.image(pose, grid) & ~measured & ok[:, None, None],
+        colors=image[:, 1:].round_().clamp_(0, 255).to(torch.uint8),
+        textured=textured,
         pixel_mm=tensor([grid.pixel_mm] * len(clouds), torch.float32),
-        pose=pose.float(),
+        pose=affine(pose[:, :3, :3], transform(pose, -centre[..., None])[..., 0]).float(),
         nose=nose.float().where(ok[:, None], torch.nan),
-        residual_mm=residual.float().where(status != Status.UNREAD, torch.nan),
-        view=tensor([fit.view.axes for fit in fits], torch.int64),
+        residual_mm=residual_mm.float().where(ok | (status == Status.MISFIT), torch.nan),
+        angles_deg=angles_deg(view @ inverse(fitted.frontal @ rough)).float().where(ok[:, None], torch.nan),
+        size=size.float().where(has_size, torch.nan),
+        confidence=logit.sigmoid().float(),
+        count=tensor([verdict.faces for verdict in verdicts], torch.int64) * ok,
+        flaws=flaws,
+        view=tensor([face.view.axes for face in found], torch.int64),
         status=status,
         digest=tensor([cloud.digest for cloud in clouds], torch.int64),
     )

@@ -14,7 +14,6 @@ from facetorch.normalize.raster import Grid, front_layer
 
 GRID = Grid(101, 2.0)
 MODES = 5
-TREND_DEGREE = 4
 
 # Ellipses: centre y, half width and half height in mm, and a power that crowds the points inwards when above 0.5.
 REGIONS = {
@@ -25,7 +24,7 @@ REGIONS = {
 
 
 @cache
-def _range_image() -> Tensor:
+def range_image() -> Tensor:
     """Height and its slopes along x and y, [1, 3, H, W]."""
     points = surface_points(mean_face(), 100_000)[0].T[None].contiguous()
     cells = GRID.only(GRID.cells(points), front_layer(points, GRID.size)[0])
@@ -38,30 +37,27 @@ class Template:
     points: Tensor  # [3, M]
     normals: Tensor  # [3, M]
     modes: Tensor  # [MODES, 3, M]: displacements for one standard deviation
-    trend: Tensor  # [T, M]: polynomials in x and y, along the normals
 
 
 @cache
-def template(region: str, count: int, device: torch.device, dtype: torch.dtype = torch.float32) -> Template:
+def template(region: str, count: int, device: torch.device) -> Template:
     """`count` points on a symmetric sunflower spiral over one of `REGIONS`."""
     centre, half_width, half_height, power = REGIONS[region]
     steps = torch.arange(count // 2, device="cpu") + 0.5
     radius, angle = (steps / len(steps)) ** power, steps * math.pi * (3 - math.sqrt(5)) / 2 % math.pi
     x, y = half_width * radius * angle.sin(), centre + half_height * radius * angle.cos()
     x, y = torch.cat([x, -x]), torch.cat([y, y])
-    z, slope_x, slope_y = GRID.sample(_range_image(), torch.stack([x, y], -1)[None, None])[0, :, 0]
+    z, slope_x, slope_y = GRID.sample(range_image(), torch.stack([x, y], -1)[None, None])[0, :, 0]
     normals = torch.stack([-slope_x, -slope_y, torch.ones_like(z)])
     normals /= normals.norm(dim=0)
-    degrees = range(TREND_DEGREE + 1)
-    trend = torch.stack([(x / 60) ** i * (y / 60) ** j for i in degrees for j in degrees[: len(degrees) - i]])
-    parts = torch.stack([x, y, z]), normals, _modes(x, y), trend * normals[2]
-    return Template(*(part.to(device, dtype) for part in parts))
+    parts = torch.stack([x, y, z]), normals, _modes(x, y)
+    return Template(*(part.to(device, torch.float64) for part in parts))
 
 
 def _modes(x: Tensor, y: Tensor) -> Tensor:
     """The main ways in which faces differ. All are symmetric and leave the nose tip in place.
 
-    Without them a robust fit to a wide or narrow face settles on one cheek, and a flat face fits no better than an ear.
+    Without them a robust fit to a wide or narrow face settles on one cheek.
     """
     zero = torch.zeros_like(x)
     nose = torch.exp(-((x / 16) ** 2) - (y / torch.where(y > 0, 35, 12)) ** 2)

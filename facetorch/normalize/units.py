@@ -1,9 +1,9 @@
 """Which units a file may be in, going by its size."""
 
 UNITS_MM = {"mm": 1.0, "m": 1000.0, "cm": 10.0}
-DEPTH_STEPS_MM = (0.25, 0.2)  # of 16-bit depth images, so tried in camera axes only
-EXTENT_MM = (70, 15_000)  # from part of a face to a room
-MAX_SPACING_MM = 13  # were the points spread evenly over that extent
+DEPTH_STEPS_MM = (0.25, 0.2, 0.125, 0.1)  # of 16-bit depth images, so tried in camera axes only
+EXTENT_MM = (70, 20_000)  # from part of a face to a hall
+MAX_SPACING_MM = 25  # were the points spread evenly over that extent
 
 
 def plausible_units(longest_side: float, points: int) -> list[float]:

@@ -21,7 +21,8 @@ from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import SCAN_COLUMNS
 from facetorch.face import Status
 from facetorch.normalize import Normalize, prepare
-from facetorch.normalize.views import ROTATIONS, SURE_MM, guesses
+from facetorch.normalize.quality import SURE_MM
+from facetorch.normalize.views import ROTATIONS, guesses
 from facetorch.pictures import sheets
 from facetorch.pictures.drawing import png
 from facetorch.pictures.folder import INDEX, PictureFolder

@@ -11,7 +11,7 @@ from PIL.ImageDraw import ImageDraw
 
 from facetorch.datasets import Record
 from facetorch.face import Faces, Status
-from facetorch.normalize.views import SURE_MM
+from facetorch.normalize.quality import SURE_MM
 from facetorch.pictures.drawing import AMBER, FAINT, INK, RED, cross, font, write_line
 from facetorch.pictures.shading import shape_images, texture_images
 

@@ -1,0 +1,61 @@
+"""Judging a face that was found: whether to doubt its shape, and whether its colour shows a face at all."""
+
+import torch
+from torch import Tensor
+
+from facetorch.face import Flaw
+from facetorch.normalize.raster import Grid
+
+SURE_LOGIT = 3.0  # the finder's; about 95%
+USUAL_SIZES = (0.86, 1.13)  # adults and older children
+HEAD_SIZES = (0.7, 1.22)  # from a small child to the largest adult
+USUAL_STRETCH, MOST_STRETCH = 1.2, 1.35  # a face's most stretched direction over its least
+SURE_MM = 3.9  # the mean face's misfit
+LEAST_SEEN = 0.4  # of the face; a profile shows about half
+
+MIDDLE_MM = 50  # colour is judged this far from the nose tip,
+SQUARE_PIXELS = 5  # in squares that average the noise away
+LEAST_CONTRAST = 1.0  # the standard deviation of their luma, of 255
+MOST_SATURATED = 0.6  # the share of them in which two channels are at their maximum
+MOST_CORRELATION = 0.985  # of luma with height
+
+
+def shape_flaws(logit: Tensor, size: Tensor, stretch: Tensor, residual_mm: Tensor, seen_share: Tensor) -> Tensor:
+    """A `Flaw` [B] for each face."""
+    return _flags(
+        {
+            Flaw.UNSURE: logit < SURE_LOGIT,
+            Flaw.MISFIT: residual_mm > SURE_MM,
+            Flaw.SIZE: (size < USUAL_SIZES[0]) | (size > USUAL_SIZES[1]),
+            Flaw.PROPORTIONS: stretch > USUAL_STRETCH,
+            Flaw.HIDDEN: seen_share < LEAST_SEEN,
+        }
+    )
+
+
+def color_flaws(image: Tensor, measured: Tensor, grid: Grid) -> Tensor:
+    """A `Flaw` [B] for each of the height and colour images [B, 4, H, W]."""
+    middle = grid.size // 2
+    reach = min(round(MIDDLE_MM / grid.pixel_mm), middle)
+    window = slice(middle - reach, middle + reach)
+    squares = torch.nn.functional.avg_pool2d(image[:, :, window, window], SQUARE_PIXELS).flatten(2).double()
+    weight = (torch.nn.functional.avg_pool2d(measured[:, window, window].float(), SQUARE_PIXELS) == 1).flatten(1)
+    weight = weight / weight.sum(1, keepdim=True).clamp(min=1)
+
+    values = torch.stack([squares[:, 0], squares[:, 1:].mean(1)], 1)
+    values = values - (values * weight[:, None]).sum(2, keepdim=True)
+    covariance = (values * weight[:, None]) @ values.mT
+    saturated = (((squares[:, 1:] > 250).sum(1) >= 2) * weight).sum(1) > MOST_SATURATED
+    blank = covariance[:, 1, 1] < LEAST_CONTRAST**2
+    like_height = covariance[:, 0, 1] ** 2 > MOST_CORRELATION**2 * covariance[:, 0, 0] * covariance[:, 1, 1]
+    return _flags(
+        {
+            Flaw.SATURATED_COLOR: saturated,
+            Flaw.BLANK_COLOR: blank & ~saturated,
+            Flaw.DEPTH_AS_COLOR: like_height & ~blank & ~saturated,
+        }
+    )
+
+
+def _flags(found: dict[Flaw, Tensor]) -> Tensor:
+    return torch.stack([where * int(flaw) for flaw, where in found.items()]).sum(0)

@@ -1,0 +1,177 @@
+"""Choosing each scan's face: the likeliest units and axes are tried first, and others only while there is doubt."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from facetorch.devices import batch_size
+from facetorch.face import Status
+from facetorch.networks.finder import HEAD_CENTRE_MM, SCENE_PIXEL_MM
+from facetorch.normalize.cloud import Cloud
+from facetorch.normalize.finder import Sightings, detect, locate
+from facetorch.normalize.quality import HEAD_SIZES, MOST_STRETCH, SURE_LOGIT
+from facetorch.normalize.settings import Normalize
+from facetorch.normalize.views import ROTATIONS, View, allowed_axes, guesses
+
+# The logit that a face needs in each round of `guesses`: the more views are tried, the better the best looks by chance.
+LEAST_LOGITS = (0.0, 2.5, 3.5)
+CERTAIN_LOGIT = 6.0  # ends the search
+SIZE_SPREAD = 0.06  # of the logarithm of adults' sizes, as measured
+ALIKE_SCORES = 1.0  # two different readings of a file are ambiguous if their scores are this near
+SAME_HEAD_MM = 70  # between noses
+SIDEWAYS_COSINE = 0.5  # a head that is turned further than this is in profile
+LARGEST_VIEW = 1024  # pixels along a side: a scene of 8 m
+LOOKS_AT_A_NOSE = ((0, 0, 0), (-45, 0, 20), (45, 0, 20))  # shifts of the head's centre for a face and either profile
+
+
+@dataclass(frozen=True, eq=False)
+class Face:
+    """One row of `Sightings`, and the view in which it was seen."""
+
+    view: View
+    pose: np.ndarray  # [4, 4]: from the cloud to the head's axes
+    logit: float
+    size: float
+    stretch: float
+    skin: np.ndarray  # [32, 32], over `skin_view`
+    skin_view: np.ndarray  # [4, 4]
+    least_logit: float = 0
+
+    @property
+    def nose(self) -> np.ndarray:
+        """In the cloud's own units and axes."""
+        return np.linalg.solve(self.pose[:3, :3], -self.pose[:3, 3])
+
+    @property
+    def score(self) -> float:
+        """Roughly the logarithm of how likely it is that this is a face, and in the right units and axes."""
+        return min(self.logit, SURE_LOGIT) - self.least_logit - min((math.log(self.size) / SIZE_SPREAD) ** 2 / 2, 20)
+
+    @property
+    def is_face(self) -> bool:
+        return self.logit > self.least_logit
+
+    @property
+    def is_life_size(self) -> bool:
+        return HEAD_SIZES[0] <= self.size <= HEAD_SIZES[1] and self.stretch <= MOST_STRETCH
+
+
+@dataclass(frozen=True)
+class Verdict:
+    face: Face  # the best guess, even if the status is not OK
+    status: Status
+    faces: int  # in the scene
+
+
+def search(clouds: Sequence[Cloud], points: Tensor, settings: Normalize) -> list[Verdict]:
+    """`points` [B, 3, N] is the padded batch of `clouds`."""
+    views = [guesses(cloud, settings) for cloud in clouds]
+    found: list[list[Face]] = [[] for _ in clouds]
+    for attempt, least_logit in enumerate(LEAST_LOGITS):
+        unsure = [row for row, faces in enumerate(found) if all(face.logit < CERTAIN_LOGIT for face in faces)]
+        jobs = [(row, view) for row in unsure if len(clouds[row]) for view in views[row][attempt]]
+        for row, face in _faces(clouds, points, jobs):
+            found[row].append(replace(face, least_logit=least_logit))
+    return [_verdict(found[row], cloud, views[row][0][0], settings) for row, cloud in enumerate(clouds)]
+
+
+def _faces(clouds: Sequence[Cloud], points: Tensor, jobs: list[tuple[int, View]]) -> list[tuple[int, Face]]:
+    """Everything that may be a face in these views of these rows."""
+    if not jobs:
+        return []
+    rows = torch.tensor([row for row, _ in jobs], device=points.device)
+    views = torch.tensor(np.stack([view.matrix for _, view in jobs]), device=points.device)
+    proposals = _proposals(clouds, points, jobs, rows, views)
+    faces = []
+    step = batch_size(points.device, _view_bytes(points) + (1 << 20))
+    for start in range(0, len(proposals), step):
+        numbers = [job for job, _ in proposals[start : start + step]]
+        centres = views.new_tensor([centre for _, centre in proposals[start : start + step]])
+        seen: Sightings = locate(points, rows[numbers], views[numbers], centres).to("cpu")
+        columns = seen.pose.numpy(), seen.logit.tolist(), seen.size.tolist(), seen.stretch.tolist(), seen.skin.numpy()
+        for job, *values in zip(numbers, *columns, seen.view.numpy(), strict=True):
+            faces.append((jobs[job][0], Face(jobs[job][1], *values)))
+    return faces
+
+
+def _proposals(
+    clouds: Sequence[Cloud], points: Tensor, jobs: list[tuple[int, View]], rows: Tensor, views: Tensor
+) -> list[tuple[int, list[float]]]:
+    """The job and the centre of each head to look at: the detector's, or round the nose that the user gave."""
+    proposals, by_shape = [], defaultdict(list)
+    for job, (row, view) in enumerate(jobs):
+        if clouds[row].nose is None:
+            by_shape[_view_shape(clouds[row], view)].append(job)
+        else:
+            centre = view.matrix[:3, :3] @ np.subtract(clouds[row].nose, clouds[row].centre) + HEAD_CENTRE_MM
+            proposals += [(job, (centre + shift).tolist()) for shift in LOOKS_AT_A_NOSE]
+    for shape, alike in by_shape.items():
+        step = batch_size(points.device, _view_bytes(points) + 100 * math.prod(shape))
+        for start in range(0, len(alike), step):
+            some = alike[start : start + step]
+            numbers, centres = detect(points, rows[some], views[some], shape)
+            proposals += zip([some[number] for number in numbers.tolist()], centres.tolist(), strict=True)
+    return sorted(proposals, key=lambda proposal: proposal[0])
+
+
+def _view_bytes(points: Tensor) -> int:
+    """The working memory of one depth view. A CPU's kernel needs none."""
+    return 0 if points.device.type == "cpu" else 60 * points.shape[2]
+
+
+def _view_shape(cloud: Cloud, view: View) -> tuple[int, int]:
+    """The rows and columns that hold the scene, in steps large enough for scans of one kind to share a batch."""
+    width, height = np.abs(view.matrix[:2, :3] @ cloud.extent) / SCENE_PIXEL_MM + 4
+    rows, columns = (16 * math.ceil(min(max(side, 32), LARGEST_VIEW) / 16) for side in (height, width))
+    return rows, columns
+
+
+def _verdict(found: list[Face], cloud: Cloud, likeliest: View, settings: Normalize) -> Verdict:
+    faces = [face for face in found if face.is_face]
+    if cloud.nose is not None:
+        given = np.subtract(cloud.nose, cloud.centre)
+        faces = [face for face in faces if np.linalg.norm(face.nose - given) * face.view.unit_mm < SAME_HEAD_MM]
+    if not faces:
+        unseen = np.full((32, 32), np.nan, np.float32)
+        nothing = Face(likeliest, likeliest.matrix, -math.inf, 1.0, 1.0, unseen, likeliest.matrix)
+        return Verdict(nothing, Status.NO_FACE, 0) if cloud.nose is None else Verdict(nothing, Status.OK, 1)
+
+    best = max(faces, key=lambda face: (face.is_life_size, face.score, face.logit))
+    if cloud.nose is not None:
+        return Verdict(best, Status.OK, 1)
+    if not best.is_life_size:
+        return Verdict(best, Status.WRONG_SIZE, 0)
+    if any(face.score > best.score - ALIKE_SCORES and _contradicts(face, best) for face in faces):
+        return Verdict(best, Status.AMBIGUOUS, 0)
+
+    people = [best]
+    for face in sorted(faces, key=lambda face: -face.logit):
+        sure = face.view == best.view and face.logit > SURE_LOGIT and face.is_life_size
+        if sure and all(np.linalg.norm(face.nose - other.nose) * best.view.unit_mm > SAME_HEAD_MM for other in people):
+            people.append(face)
+    nearest = max(people, key=lambda face: ROTATIONS[face.view.axes][2] @ face.nose)
+    return Verdict(_in_its_own_axes(nearest, settings), Status.OK, len(people))
+
+
+def _contradicts(one: Face, other: Face) -> bool:
+    """Whether they read the file in different ways. Two choices of axes can show one turned head, and then agree."""
+    if one.view.unit_mm != other.view.unit_mm:
+        return True
+    between = one.pose @ np.linalg.inv(other.pose)
+    return one.view != other.view and bool(np.abs(between[:3, :3] - np.eye(3)).max() > 0.5)
+
+
+def _in_its_own_axes(face: Face, settings: Normalize) -> Face:
+    """A head in profile whose far cheek was measured too is a whole head in other axes: the nearest to its own."""
+    turn = face.pose[:3, :3] / face.view.unit_mm
+    cheeks = np.isfinite(face.skin[10:22])
+    both_cheeks = min(cheeks[:, 8:11].mean(), cheeks[:, 21:24].mean()) > 0.8
+    if turn[2] @ ROTATIONS[face.view.axes][2] > SIDEWAYS_COSINE or not both_cheeks:
+        return face
+    axes = max(allowed_axes(settings), key=lambda axes: (turn * ROTATIONS[axes]).sum())
+    return replace(face, view=replace(face.view, axes=axes))
