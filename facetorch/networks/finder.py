@@ -17,7 +17,7 @@ HEAD_CENTRE_MM = (
     0.0,
     10.0,
     -50.0,
-)  # from the nose tip; views are centred here, which is inside the outline in any pose
+)  # from the nose tip: inside the outline in any pose, so views are centred here
 UNIT_MM = 40.0  # of lengths inside the networks
 
 

@@ -79,7 +79,7 @@ class Simulator(Settings):
             angles = np.array([random.uniform(128, 232), random.normal(0, 20), random.normal(0, 15)])
             return self._person(random, near - (150 * np.sin(np.radians(-angles[0])), 0, 180), angles).meshes
         if kind == "body":
-            return self._person(random, near + (0, 150, 0), random_angles(random)).meshes[-1:]
+            return self._person(random, near - (0, -150, 0), random_angles(random)).meshes[-1:]
         if kind == "hand":
             pose = translation(near) @ rotation(*random.normal(0, 50, 3))
             return [mesh.moved(pose) for mesh in hand(random)]

@@ -51,7 +51,9 @@ class FinderTask(Task, Simulator):
     def _views(self, random: np.random.Generator, scenes: int) -> list[Batch]:
         """The locator's and the detector's."""
         made = [labelled_views(scene, random) for scene in self.captures(random.integers(2**62, size=scenes))]
-        return [{name: torch.cat([part[name] for part in parts]) for name in parts[0]} for parts in zip(*made)]
+        return [
+            {name: torch.cat([part[name] for part in parts]) for name in parts[0]} for parts in zip(*made, strict=True)
+        ]
 
     def losses(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
         assert isinstance(network, Finder)
