@@ -15,7 +15,7 @@ from facetorch.normalize.template import template
 
 RIGID_SCALES_MM = (10.0, 7.0, 6.0, 6.0, 6.0)
 NOSE_SCALES_MM = (10.0, 6.0, 5.0, 5.0)
-TURN_COST_MM2, NO_TURN_MM2 = 10.0, 1e12  # for a radian away from the finder's pose
+TURN_COST_MM2, NO_TURN_MM2 = 150.0, 1e12  # for a radian away from the finder's pose
 SHIFT_COST, NOSE_SHIFT_COST = 0.002, 0.004
 TIP_BIAS_MM = 1.0  # on simulated faces, the fitted tip lies this far above the true one on average
 FITTING_SIZES = 1.08  # the mean face stretches to faces within this factor of its size; others are scaled to it
