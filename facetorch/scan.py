@@ -22,6 +22,7 @@ class Scan:
     uv: Tensor | None = None  # [T, 3, 2] float32: each corner's place in `image`, 0..1 from its top left
     image: Tensor | None = None  # [H, W, 3] uint8
     nose: tuple[float, float, float] | None = None  # overrides the detector
+    warnings: tuple[str, ...] = ()  # doubts from reading it, such as "its colour is left out, because ..."
 
     def __post_init__(self) -> None:
         optional = self.colors, self.triangles, self.uv, self.image
