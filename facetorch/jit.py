@@ -12,3 +12,5 @@ U = np.uint32  # an unsigned index needs no check for counting from the end
 OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 exact_jit = njit(cache=True, **OPTIONS)  # rounds as torch does
 fast_jit = njit(cache=True, fastmath={"contract", "nsz"}, **OPTIONS)  # may fuse a multiply with an add
+summing_jit = njit(cache=True, fastmath={"contract", "nsz", "reassoc"}, **OPTIONS)  # may also reorder a sum's terms
+inline_jit = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)  # only for other kernels

@@ -59,8 +59,11 @@ class Kernel:
         return _load(f"{getattr(self, backend)}:{self.torch_form.__name__}")
 
 
-def twins(*, numba: str = "", triton: str = "") -> Callable[[F], F]:
-    """A decorator: calls go to the fastest form for the device of the last tensor argument. Twins take no float64."""
+def twins(*, numba: str = "", triton: str = "", float64: bool = False) -> Callable[[F], F]:
+    """A decorator: calls go to the fastest form for the device of the last tensor argument.
+
+    If that holds float64, they go to the torch form, unless the twins take `float64`.
+    """
 
     def decorate(torch_form: F) -> F:
         kernel = Kernel(torch_form, numba, triton)
@@ -68,7 +71,8 @@ def twins(*, numba: str = "", triton: str = "") -> Callable[[F], F]:
         @wraps(torch_form)
         def run(*args: Any) -> Any:
             last = next(arg for arg in reversed(args) if isinstance(arg, torch.Tensor))
-            return kernel.function(last.device, "torch" if last.dtype == torch.float64 else "auto")(*args)
+            has_twin = float64 or last.dtype != torch.float64
+            return kernel.function(last.device, "auto" if has_twin else "torch")(*args)
 
         return cast(F, run)
 

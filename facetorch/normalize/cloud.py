@@ -101,7 +101,7 @@ class ScanBatch(Batch):
         return cls(points, colors)
 
 
-@twins(numba="facetorch.normalize.cpu")
+@twins(numba="facetorch.normalize.cloud_cpu")
 def within(points: Tensor, colors: Tensor, centre: Tensor, radius: Tensor) -> tuple[Tensor, Tensor]:
     """The points and colours of a `ScanBatch` within `radius` [B] of `centre` [B, 3], with shorter padding."""
     x, y, z = (points - centre[..., None]).square_().unbind(1)

@@ -6,8 +6,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from facetorch.kernels import twins
-
 
 def _neighbours(image: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     """The previous and the next pixel along `dim`, with the edge repeated."""
@@ -61,7 +59,6 @@ def close(mask: Tensor, radius: int) -> Tensor:
     return mask
 
 
-@twins(numba="facetorch.normalize.cpu")
 def halve(image: Tensor) -> Tensor:
     """Binomial sums around every other pixel; an odd size keeps its centre."""
     image = pad(image, (1, 1, 1, 1), "replicate")
@@ -69,7 +66,6 @@ def halve(image: Tensor) -> Tensor:
     return image[..., 1:-1:2].add(image[..., :-2:2] + image[..., 2::2], alpha=0.5)
 
 
-@twins(numba="facetorch.normalize.cpu")
 def enlarge(image: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Bilinear doubling to `shape`, with pixel i going to pixel 2i."""
     for dim in (-1, -2):

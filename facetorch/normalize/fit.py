@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from facetorch.kernels import twins
 from facetorch.normalize.raster import Grid
 from facetorch.normalize.rigid import turn
 from facetorch.normalize.template import MODES, Template
@@ -45,17 +46,23 @@ def refine(
     costs = surface.new_full((len(surface), 6 + MODES), SHAPE_COST_MM2)
     costs[:, :3], costs[:, 3:6] = turn_cost[:, None], shift_cost
     moved = torch.cat([torch.zeros_like(costs[:, :6]), fit.shape], 1)
-    modes = (model.modes * model.normals).sum(1).expand(len(surface), -1, -1)
     for scale in scales_mm:
-        contact = _contact(model, fit, surface)
-        weight = contact.shown / (1 + (contact.distance / scale) ** 2) ** 2 / contact.shown.shape[1]
-        turns = torch.linalg.cross(contact.points, contact.normals, dim=1)
-        rows = torch.cat([turns, contact.normals, modes, contact.distance[:, None]], 1)
-        products = (rows[:, :-1] * weight[:, None]) @ rows.mT
+        products = normal_equations(model, fit, scale, surface)
         step = torch.linalg.solve_ex(products[..., :-1] + costs.diag_embed(), products[..., -1] - costs * moved).result
         moved = moved + step
         fit = Fit(turn(step[:, :3]) @ fit.rotation, fit.nose + step[:, 3:6], moved[:, 6:])
     return fit
+
+
+@twins(numba="facetorch.normalize.fit_cpu", float64=True)
+def normal_equations(model: Template, fit: Fit, scale_mm: float, surface: Tensor) -> Tensor:
+    """[B, 6 + MODES, 7 + MODES]: the matrix for a turn, a shift and a change of shape, then the right-hand side."""
+    contact = _contact(model, fit, surface)
+    weight = contact.shown / (1 + (contact.distance / scale_mm) ** 2) ** 2 / contact.shown.shape[1]
+    turns = torch.linalg.cross(contact.points, contact.normals, dim=1)
+    modes = (model.modes * model.normals).sum(1).expand(len(surface), -1, -1)
+    rows = torch.cat([turns, contact.normals, modes, contact.distance[:, None]], 1)
+    return (rows[:, :-1] * weight[:, None]) @ rows.mT
 
 
 def misfit(model: Template, fit: Fit, surface: Tensor) -> tuple[Tensor, Tensor]:

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from facetorch.kernels import twins
 from facetorch.normalize.filters import blur, gradient
 from facetorch.normalize.fit import GRID
 from facetorch.normalize.rigid import turn
@@ -14,6 +15,14 @@ HOTELLING_MAX_DEGREES = 25  # beyond this from the mean face's pose, the axes ha
 
 
 def hotelling(height: Tensor, seen: Tensor, nose: Tensor, start: Tensor, radius_mm: float) -> Tensor:
+    """The face's `principal_axes`, or `start` [B, 3, 3] where they stray too far from it."""
+    axes = principal_axes(height, seen, nose, start, radius_mm)
+    cosine = ((axes * start).sum((1, 2)) - 1) / 2
+    return torch.where((cosine > math.cos(math.radians(HOTELLING_MAX_DEGREES)))[:, None, None], axes, start)
+
+
+@twins(numba="facetorch.normalize.hotelling_cpu", float64=True)
+def principal_axes(height: Tensor, seen: Tensor, nose: Tensor, start: Tensor, radius_mm: float) -> Tensor:
     """The principal axes, as columns [B, 3, 3], of the cropped face sampled evenly as seen along the third of them.
 
     Weighting each pixel by its area in that view stands for the paper's resampling in every round.
@@ -34,5 +43,4 @@ def hotelling(height: Tensor, seen: Tensor, nose: Tensor, start: Tensor, radius_
             seen_along = axes.mT @ covariance @ axes
             ratio = (2 * seen_along[:, i, j] / (seen_along[:, i, i] - seen_along[:, j, j])).nan_to_num()
             axes = axes @ turn(eye[about] * 2 * (ratio.atan() / 4).tan()[:, None])
-    cosine = ((axes * start).sum((1, 2)) - 1) / 2
-    return torch.where((cosine > math.cos(math.radians(HOTELLING_MAX_DEGREES)))[:, None, None], axes, start)
+    return axes

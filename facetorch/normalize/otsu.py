@@ -32,7 +32,7 @@ def otsu_crop(points: Tensor, colors: Tensor, pinned: Tensor) -> tuple[Tensor, T
 
     Scans that are `pinned` [B] have a nose tip from the user, at the origin.
     """
-    image, measured = resample(points, colors, SCENE)
+    image, measured = resample(points, colors, SCENE, False)
     image[:, 0] = blur(image[:, 0], 2)
     height = image[:, 0]
     mask = close(measured, 4) & (height >= otsu_threshold(height, measured)[:, None, None])

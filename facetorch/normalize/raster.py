@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample, pad
 
-from facetorch.kernels import twins
 from facetorch.normalize.filters import median, over_3x3
 
 LAYER_PIXEL_MM = 4.0
@@ -23,7 +22,6 @@ class Grid:
     size: int
     pixel_mm: float
 
-    @twins(numba="facetorch.normalize.cpu")
     def cells(self, points: Tensor) -> Tensor:
         """Each point's flat pixel index, [B, 3, N] -> [B, N]. Padding and outsiders get a spare cell, size ** 2."""
         middle = self.size // 2
@@ -38,20 +36,17 @@ class Grid:
     def image(self, flat: Tensor) -> Tensor:
         return flat[..., :-1].unflatten(-1, (self.size, self.size))
 
-    @twins(numba="facetorch.normalize.cpu")
     def total(self, cells: Tensor, values: Tensor) -> Tensor:
         """Sums of integers [B, C, N] per pixel, [B, C, H, W]. Unlike float sums, they do not depend on order."""
         sums = torch.zeros(*values.shape[:2], self.size**2 + 1, dtype=torch.int64, device=cells.device)
         return self.image(sums.scatter_add_(2, cells[:, None].expand_as(values), values.long())).float()
 
-    @twins(numba="facetorch.normalize.cpu")
     def splat(self, cells: Tensor, heights: Tensor) -> tuple[Tensor, Tensor]:
         """The sum of `heights` [B, N] and the number of points in each pixel, both [B, H, W]."""
         steps = (heights * STEPS_PER_MM).round_().nan_to_num_(0, 0, 0)[:, None]
         ones = cells.new_ones(1).expand_as(steps)
         return self.total(cells, steps)[:, 0] / STEPS_PER_MM, self.total(cells, ones)[:, 0]
 
-    @twins(numba="facetorch.normalize.cpu")
     def nearest(self, cells: Tensor, heights: Tensor) -> Tensor:
         """The largest of `heights` [B, N] in each pixel, [B, H, W]; -FAR_MM where there is none."""
         top = heights.new_full((len(cells), self.size**2 + 1), -FAR_MM)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from facetorch.kernels import twins
 from facetorch.normalize.filters import blur, close, enlarge, fill, gradient, median, over_3x3
 from facetorch.normalize.raster import LAYER_PIXEL_MM, Grid, front_layer
 
@@ -12,6 +13,7 @@ GRAZING = 0.3  # a place with less than this share of its mirror image's points 
 HOLE_PIXELS = 4  # on the rough grid: holes up to twice as wide count as face
 
 
+@twins(numba="facetorch.normalize.resample_cpu")
 def rough_surface(points: Tensor, grid: Grid) -> tuple[Tensor, Tensor, Tensor]:
     """The front surface of `points` [B, 3, N]: its height and where it was seen [B, H, W], and its points [B, N]."""
     keep = front_layer(points, int(grid.size * grid.pixel_mm / LAYER_PIXEL_MM) + 2)[0]
@@ -19,7 +21,8 @@ def rough_surface(points: Tensor, grid: Grid) -> tuple[Tensor, Tensor, Tensor]:
     return fill(sums, counts), close(counts > 0, 1), keep
 
 
-def resample(points: Tensor, colors: Tensor, grid: Grid, mirror: bool = False) -> tuple[Tensor, Tensor]:
+@twins(numba="facetorch.normalize.resample_cpu")
+def resample(points: Tensor, colors: Tensor, grid: Grid, mirror: bool) -> tuple[Tensor, Tensor]:
     """Height and colour [B, 4, H, W], with holes filled, and where they were measured [B, H, W].
 
     A rough surface takes the slopes, so that what is left to average per pixel is level, also between sparse points.
@@ -45,8 +48,9 @@ def resample(points: Tensor, colors: Tensor, grid: Grid, mirror: bool = False) -
     return image, enlarge(seen.float(), shape) > 0.5
 
 
+@twins(numba="facetorch.normalize.resample_cpu")
 def crop(image: Tensor, measured: Tensor, grid: Grid, mirror: bool) -> tuple[Tensor, Tensor, Tensor]:
-    """Cut to the sphere that fits the grid, extend the rest: image, mask, measured."""
+    """Cut to the sphere that fits the grid, extend the rest: image, mask, measured. May overwrite its arguments."""
     middle = grid.size // 2
     x, y = grid.xy(image)
 

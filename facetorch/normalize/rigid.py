@@ -29,7 +29,7 @@ def turn(vector: Tensor) -> Tensor:
     return ((1 - square) * eye + 2 * (half[..., None] * half[..., None, :] + skew)) / (1 + square)
 
 
-@twins(numba="facetorch.normalize.cpu")
+@twins(numba="facetorch.normalize.cloud_cpu")
 def transform(pose: Tensor, points: Tensor) -> Tensor:
     """[B, 4, 4] and [B, 3, N] -> [B, 3, N]. No matrix product: its rounding would vary with the padding."""
     pose = pose[:, :3].to(points.dtype)

@@ -10,7 +10,6 @@ from scipy.spatial.transform import Rotation
 from facetorch.datasets import Auto
 from facetorch.datasets.synthetic import mean_face
 from facetorch.face import Faces, Status
-from facetorch.kernels import torch_forms
 from facetorch.normalize import Normalize, normalize, scan_reports, stages
 from facetorch.normalize.views import AXES, ROTATIONS
 from facetorch.scan import Scan
@@ -153,13 +152,3 @@ def test_running_out_of_memory_shrinks_the_batch(scans, monkeypatch):
 
     monkeypatch.setattr(stages.ScanBatch, "pad", small)
     assert torch.allclose(normalize(scans).depth, expected.depth, atol=1e-3)
-
-
-@pytest.mark.parametrize("pose", ["hotelling", "template", "otsu"])
-def test_the_cpu_kernels_equal_their_torch_twins(scans, pose):
-    scans = [*scans[:3], Scan(torch.ones(1, 3)), None]
-    fast = normalize(scans, Normalize(pose=pose, up="y", front="z"))
-    with torch_forms():
-        slow = normalize(scans, Normalize(pose=pose, up="y", front="z"))
-    for name, plain in slow.tensors().items():
-        torch.testing.assert_close(getattr(fast, name), plain, rtol=0, atol=0, equal_nan=True)

@@ -27,7 +27,7 @@ def resampled(points, device, colors=None):
     """The height's error, without the rim that the sphere crops from a face; the colours; the measured pixels."""
     points = torch.tensor(points, dtype=torch.float32, device=device)[None]
     colors = torch.full_like(points, 100, dtype=torch.uint8) if colors is None else colors.to(device)[None]
-    image, measured = resample(points, colors, Grid(121, 1.0))
+    image, measured = resample(points, colors, Grid(121, 1.0), False)
     x, y = np.meshgrid(np.arange(-60, 61), np.arange(60, -61, -1))
     error = image[0, 0].cpu().numpy() - hills(x, y)
     return error[5:-5, 5:-5], image[0, 1:].cpu(), measured[0].cpu().numpy()
