@@ -30,7 +30,7 @@ def mask(random: Generator) -> list[Mesh]:
     top = between(4, 26) - between(0, 22) * across**2
     bottom = between(-95, -72) + between(0, 35) * across**2
     y = bottom + up * (top - bottom)
-    z = between(1, 6) - x**2 / between(60, 100) - y**2 / np.where(y > 0, between(40, 200), between(190, 450))
+    z = between(-2, 6) - x**2 / between(60, 100) - y**2 / np.where(y > 0, between(40, 200), between(190, 450))
     z += 16 * random.random() ** 3 * np.exp(-((x / 30) ** 2) - ((y + 30) / 30) ** 2)
     z += between(0, 1.6) * np.sin(y / between(2, 5) + between(0, 7))
     cloth = crumpled(sheet(x, y, z), random, between(0, 1.2), 45)
@@ -106,6 +106,16 @@ def big_hair(random: Generator) -> list[Mesh]:
     radii = between(80, 125), between(85, 125), between(85, 105)
     bush = ellipsoid((0, between(55, 85), -55 - radii[2]), radii, 25)
     return [replace(crumpled(bush, random, between(1, 7), between(30, 80)), color=DARK, hair=1.0)]
+
+
+def collar(random: Generator) -> list[Mesh]:
+    """A collar or a scarf. Unlike the rest, it belongs to the body, and does not turn with the head."""
+    between = random.uniform
+    gap = between(0, 0.8)
+    angle, round_it = np.linspace(gap, 2 * np.pi - gap, 33), np.linspace(0, 2 * np.pi, 9)[:, None]
+    radius = between(58, 78) + between(3, 22) * np.cos(round_it)
+    y = between(-135, -110) - between(5, 35) * np.cos(angle) + between(10, 28) * np.sin(round_it)
+    return [crumpled(sheet(radius * np.sin(angle), y, -135 + radius * np.cos(angle)), random, between(0, 6), 60)]
 
 
 def with_beard(head: Head, random: Generator) -> Head:

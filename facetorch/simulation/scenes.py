@@ -8,13 +8,12 @@ from numpy.random import Generator
 
 from facetorch.simulation.builtin.body import AXIS_Z_MM, body
 from facetorch.simulation.heads import Head
-from facetorch.simulation.meshes import Array, Mesh, crumpled, ellipsoid, rod, rotation, sheet, translation
-from facetorch.simulation.occluders import OCCLUDERS, with_beard
+from facetorch.simulation.meshes import Array, Mesh, crumpled, ellipsoid, rod, rotation, sheet, translation, waves
+from facetorch.simulation.occluders import OCCLUDERS, collar, with_beard
 from facetorch.simulation.render import Camera, Light, render
 from facetorch.simulation.sensors import Sensor
 
 NECK = np.array([0, -45, AXIS_Z_MM])  # the head turns about this point
-WEARABLE = ("beard", *OCCLUDERS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,9 +39,13 @@ def person(
     day: Generator,
     wearing: Collection[str] = (),
     body_yaw_deg: float | None = None,
+    folds_mm: float = 0,
 ) -> Person:
     """`head` on shoulders, with its nose tip at `nose`. Unless told, the shoulders follow half of its yaw."""
     torso = body(np.reshape(head.mesh.color, (-1, 3)).mean(0), day)
+    clothes = [crumpled(torso, day, folds_mm, day.uniform(40, 160, 3)) if folds_mm else torso]
+    if "collar" in wearing:
+        clothes += collar(day)
     if "beard" in wearing:
         head = with_beard(head, day)
     worn = [mesh.moved(head.frame) for name, make in OCCLUDERS.items() if name in wearing for mesh in make(day)]
@@ -51,7 +54,7 @@ def person(
     body_turn = rotation(angles_deg[0] / 2 if body_yaw_deg is None else body_yaw_deg, 0, 0) @ translation(-NECK)
     shift = translation(nose - (head_turn @ [*head.nose, 1])[:3])
     meshes = [mesh.moved(shift @ head_turn) for mesh in (head.mesh, *worn)]
-    return Person([*meshes, torso.moved(shift @ body_turn)], shift @ head_turn @ head.frame)
+    return Person(meshes + [mesh.moved(shift @ body_turn) for mesh in clothes], shift @ head_turn @ head.frame)
 
 
 def room(random: Generator, near: Array) -> list[Mesh]:
@@ -80,6 +83,16 @@ def thing(random: Generator, centre: Array) -> list[Mesh]:
     pose = translation(centre) @ rotation(*between(-180, 180, 3))
     color = tuple(between(0.1, 0.8, 3))
     return [replace(part.moved(pose), color=color) for part in parts]
+
+
+def cloth(random: Generator, centre: Array) -> list[Mesh]:
+    """A curtain or a blanket: a sheet with folds of every size."""
+    steps = np.linspace(-300, 300, 100)
+    flat = sheet(steps, steps[:, None], np.zeros(1))
+    for _ in range(2):
+        wavelength_mm = random.uniform(35, 300)
+        flat.vertices[:, 2] += random.uniform(0, 0.12) * wavelength_mm * waves(random, flat.vertices, wavelength_mm, 16)
+    return [flat.moved(translation(centre) @ rotation(*random.normal(0, 20, 3)))]
 
 
 def capture(

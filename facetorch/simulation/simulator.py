@@ -14,7 +14,7 @@ from facetorch.simulation.ict import load_ict
 from facetorch.simulation.meshes import Array, Mesh, rotation, translation
 from facetorch.simulation.occluders import hand
 from facetorch.simulation.render import Camera
-from facetorch.simulation.scenes import Capture, Person, capture, person, room, thing
+from facetorch.simulation.scenes import Capture, Person, capture, cloth, person, room, thing
 from facetorch.simulation.sensors import Sensor, SensorKind
 
 SENSORS: dict[SensorKind, float] = {"laser": 0.3, "structured_light": 0.25, "time_of_flight": 0.45}
@@ -27,6 +27,7 @@ WORN = {
     "hat": 0.07,
     "long_hair": 0.25,
     "big_hair": 0.2,
+    "collar": 0.3,
 }
 BUILT_IN_SHARE = 0.12  # of the heads, when there is also a clone of ICT-FaceKit
 
@@ -37,7 +38,7 @@ class Simulator(Settings):
     heads: Path | None = None  # a clone of ICT-FaceKit; without one, all heads come from the built-in generator
     rooms: float = Field(default=0.25, ge=0, le=1)  # the share of scenes with a wall and furniture
     bystanders: float = Field(default=0.08, ge=0, le=1)  # with a second person
-    faceless: float = Field(default=0.14, ge=0, le=1)  # with only things, a body, or the back of a head
+    faceless: float = Field(default=0.16, ge=0, le=1)  # with only things, a body, or the back of a head
 
     def captures(self, seeds: Iterable[int]) -> list[Capture]:
         return [self._capture(np.random.default_rng(seed)) for seed in seeds]
@@ -71,15 +72,17 @@ class Simulator(Settings):
         head = self.head_model(random).head(random, random, expression, colored=False)
         wearing = [name for name, share in WORN.items() if random.random() < share]
         body_yaw_deg = angles_deg[0] * random.random() + random.normal(0, 10)
-        return person(head, nose, angles_deg.tolist(), random, wearing, body_yaw_deg)
+        return person(head, nose, angles_deg.tolist(), random, wearing, body_yaw_deg, folds_mm=7 * random.random() ** 2)
 
     def _no_face(self, random: Generator, near: Array) -> list[Mesh]:
-        kind = random.choice(["back of a head", "body", "hand", "things"], p=[0.35, 0.15, 0.1, 0.4])
+        kind = random.choice(["back of a head", "body", "hand", "cloth", "things"], p=[0.28, 0.2, 0.07, 0.13, 0.32])
         if kind == "back of a head":
             angles = np.array([random.uniform(128, 232), random.normal(0, 20), random.normal(0, 15)])
             return self._person(random, near - (150 * np.sin(np.radians(-angles[0])), 0, 180), angles).meshes
         if kind == "body":
-            return self._person(random, near - (0, -150, 0), random_angles(random)).meshes[-1:]
+            return self._person(random, near - (0, -150, 0), random_angles(random)).meshes[1:]
+        if kind == "cloth":
+            return cloth(random, near)
         if kind == "hand":
             pose = translation(near) @ rotation(*random.normal(0, 50, 3))
             return [mesh.moved(pose) for mesh in hand(random)]

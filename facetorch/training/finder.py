@@ -15,6 +15,7 @@ from facetorch.networks.finder import (
     Detections,
     Finder,
     Locations,
+    Locator,
     pixel_places,
 )
 from facetorch.normalize.procrustes import place
@@ -25,12 +26,13 @@ from facetorch.training.task import Batch, Task
 
 HEAD_RADIUS_MM = 125  # round a head's centre: the cells whose places are learnt
 PEAK_MM = 20  # the standard deviation of the detector's peak at a head's centre
+DECOYS_FOR_ONE = 6  # that is learnt from
 VALIDATION_SCENES = 200
 
 
 class FinderTask(Task, Simulator):
-    steps: int = Field(default=13_000, ge=1)
-    scenes: int = Field(default=4, ge=1)  # a step, in each process; each gives 16 views of a head and 5 of the scene
+    steps: int = Field(default=12_000, ge=1)
+    scenes: int = Field(default=4, ge=1)  # a step, in each process; each gives about 25 views
 
     def network(self) -> Finder:
         return Finder()
@@ -44,12 +46,12 @@ class FinderTask(Task, Simulator):
         batches: list[Batch] = [{} for _ in range(self.round_steps)]
         for views in self._views(random, self.scenes * self.round_steps):
             order = torch.from_numpy(random.permutation(len(next(iter(views.values())))))
-            for batch, rows in zip(batches, order.chunk(self.round_steps), strict=True):
+            for batch, rows in zip(batches, order.tensor_split(self.round_steps), strict=True):
                 batch.update({name: tensor[rows] for name, tensor in views.items()})
         return batches
 
     def _views(self, random: np.random.Generator, scenes: int) -> list[Batch]:
-        """The locator's and the detector's."""
+        """The three kinds of `labelled_views`."""
         made = [labelled_views(scene, random) for scene in self.captures(random.integers(2**62, size=scenes))]
         return [
             {name: torch.cat([part[name] for part in parts]) for name in parts[0]} for parts in zip(*made, strict=True)
@@ -57,14 +59,15 @@ class FinderTask(Task, Simulator):
 
     def losses(self, network: nn.Module, batch: Batch) -> dict[str, Tensor]:
         assert isinstance(network, Finder)
+        batch = _with_hardest_decoys(network.locator, batch)
         found, detected = network.locator(batch["depth"]), network.detector(batch["scene_depth"])
         with torch.autocast(found.places.device.type, enabled=False):
             return _locator_losses(found, batch) | _detector_losses(detected, batch)
 
     @cached_property
     def _validation(self) -> Batch:
-        heads, scenes = self._views(np.random.default_rng([1, 0]), VALIDATION_SCENES)
-        return heads | scenes
+        heads, scenes, decoys = self._views(np.random.default_rng([1, 0]), VALIDATION_SCENES)
+        return heads | scenes | decoys
 
     def validate(self, network: nn.Module) -> dict[str, float]:
         """For single looks of the locator: median errors, and the shares of wrong answers to "is it a face?"."""
@@ -83,6 +86,23 @@ class FinderTask(Task, Simulator):
         }
 
 
+def _with_hardest_decoys(locator: Locator, batch: Batch) -> Batch:
+    """The finder meets hundreds of views without a face for each that fools it, so those are the ones to learn from."""
+    was_training = locator.training
+    with torch.no_grad():
+        logits = locator.eval()(batch["decoys"]).face_logit
+    locator.train(was_training)
+    torch.clear_autocast_cache()  # the weights that it holds in half precision were made without gradients
+    count = len(logits) // DECOYS_FOR_ONE
+    hardest = {
+        "depth": batch["decoys"][logits.topk(count).indices],
+        "label": batch["label"].new_full([count], NO_FACE),
+        "to_head": batch["to_head"].new_zeros(count, 4, 4),
+        "skin": batch["skin"].new_zeros(count, *batch["skin"].shape[1:]),
+    }
+    return batch | {name: torch.cat([batch[name], more]) for name, more in hardest.items()}
+
+
 def _locator_losses(found: Locations, batch: Batch) -> dict[str, Tensor]:
     label = batch["label"]
     places = transform(batch["to_head"], found.points)
@@ -90,14 +110,14 @@ def _locator_losses(found: Locations, batch: Batch) -> dict[str, Tensor]:
     on_head = (places - places.new_tensor(HEAD_CENTRE_MM)[:, None]).norm(dim=1) < HEAD_RADIUS_MM
     # Laplace's likelihood teaches the spread along with the place.
     laplace = (found.places - places).abs().mean(1) / found.spread_mm + found.spread_mm.log()
-    skin = batch["skin"].float()
+    skin = batch["skin"]
     return {
         "places": 2 * _mean(laplace, cells & on_head),
         "head": _mean(_cross_entropy(found.head_logits, on_head), cells),
         "skin": _mean(
             _cross_entropy(found.skin_logits, skin.nan_to_num()), ~skin.isnan() & (label == FACE)[:, None, None]
         ),
-        "face": 1.5 * _mean(_cross_entropy(found.face_logit, label == FACE), label != UNSURE),
+        "face": 2 * _mean(_cross_entropy(found.face_logit, label == FACE), label != UNSURE),
     }
 
 
