@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 import torch
@@ -54,8 +55,18 @@ def normalize(
 
     with thread_pool(cores) as pool:
         spread = pool.map if device.type == "cpu" and cores > 1 else map
-        parts = [faces for some in spread(run, batches) for faces in some]
-    return Faces.cat(parts)[np.argsort(order).tolist()]
+        return _gathered(chain.from_iterable(spread(run, batches)), torch.tensor(order, device=device))
+
+
+def _gathered(parts: Iterator[Faces], rows: Tensor) -> Faces:
+    """The faces of all `parts`, the i-th in row `rows[i]`. Each part is copied as it comes, and its memory reused."""
+    first = next(parts)
+    faces, start = first.map(lambda value: value.new_empty(len(rows), *value.shape[1:])), 0
+    for part in chain([first], parts):
+        for name, value in part.tensors().items():
+            getattr(faces, name).index_copy_(0, rows[start : start + len(part)], value)
+        start += len(part)
+    return faces
 
 
 def _batches(clouds: list[Cloud], device: torch.device, workers: int) -> Iterator[list[Cloud]]:
