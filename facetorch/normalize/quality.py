@@ -4,12 +4,14 @@ import torch
 from torch import Tensor
 
 from facetorch.face import Flaw
+from facetorch.normalize.pose import Fitted
 from facetorch.normalize.raster import Grid
 
 SURE_LOGIT = 3.0  # the finder's; about 95%
-USUAL_SIZES = (0.86, 1.13)  # adults and older children
+USUAL_SIZES = (0.86, 1.14)  # adults and older children
 HEAD_SIZES = (0.7, 1.22)  # from a small child to the largest adult
-USUAL_STRETCH, MOST_STRETCH = 1.2, 1.35  # a face's most stretched direction over its least
+USUAL_STRETCH, MOST_STRETCH = 1.16, 1.3  # a face's most stretched direction over its least
+USUAL_RELIEFS, HEAD_RELIEFS = (0.68, 1.42), (0.52, 1.8)  # a face's depth, as a multiple of the mean face's
 SURE_MM = 3.9  # the mean face's misfit
 LEAST_SEEN = 0.4  # of the face; a profile shows about half
 
@@ -20,15 +22,15 @@ MOST_SATURATED = 0.6  # the share of them in which two channels are at their max
 MOST_CORRELATION = 0.985  # of luma with height
 
 
-def shape_flaws(logit: Tensor, size: Tensor, stretch: Tensor, residual_mm: Tensor, seen_share: Tensor) -> Tensor:
+def shape_flaws(logit: Tensor, size: Tensor, stretch: Tensor, residual_mm: Tensor, fitted: Fitted) -> Tensor:
     """A `Flaw` [B] for each face."""
     return _flags(
         {
             Flaw.UNSURE: logit < SURE_LOGIT,
             Flaw.MISFIT: residual_mm > SURE_MM,
-            Flaw.SIZE: (size < USUAL_SIZES[0]) | (size > USUAL_SIZES[1]),
-            Flaw.PROPORTIONS: stretch > USUAL_STRETCH,
-            Flaw.HIDDEN: seen_share < LEAST_SEEN,
+            Flaw.SIZE: ~within(size, USUAL_SIZES),
+            Flaw.PROPORTIONS: (stretch > USUAL_STRETCH) | ~within(fitted.relief, USUAL_RELIEFS),
+            Flaw.HIDDEN: fitted.seen_share < LEAST_SEEN,
         }
     )
 
@@ -55,6 +57,10 @@ def color_flaws(image: Tensor, measured: Tensor, grid: Grid) -> Tensor:
             Flaw.DEPTH_AS_COLOR: like_height & ~blank & ~saturated,
         }
     )
+
+
+def within(values: Tensor, bounds: tuple[float, float]) -> Tensor:
+    return (values >= bounds[0]) & (values <= bounds[1])
 
 
 def _flags(found: dict[Flaw, Tensor]) -> Tensor:

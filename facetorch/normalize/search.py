@@ -20,7 +20,7 @@ from facetorch.normalize.views import ROTATIONS, View, allowed_axes, guesses
 
 # The logit that a face needs in each round of `guesses`: the more views are tried, the better the best looks by chance.
 LEAST_LOGITS = (0.0, 2.5, 3.5)
-CERTAIN_LOGIT = 6.0  # ends the search
+CERTAIN_LOGIT = 8.0  # ends the search
 SIZE_SPREAD = 0.06  # of the logarithm of adults' sizes, as measured
 ALIKE_SCORES = 1.0  # two different readings of a file are ambiguous if their scores are this near
 SAME_HEAD_MM = 70  # between noses
@@ -50,7 +50,7 @@ class Face:
     @property
     def score(self) -> float:
         """Roughly the logarithm of how likely it is that this is a face, and in the right units and axes."""
-        return min(self.logit, SURE_LOGIT) - self.least_logit - min((math.log(self.size) / SIZE_SPREAD) ** 2 / 2, 20)
+        return min(self.logit, CERTAIN_LOGIT) - self.least_logit - min((math.log(self.size) / SIZE_SPREAD) ** 2 / 2, 20)
 
     @property
     def is_face(self) -> bool:

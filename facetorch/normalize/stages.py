@@ -126,11 +126,12 @@ def _normalize(clouds: list[Cloud], settings: Normalize, device: torch.device) -
     status[tensor([cloud is UNREAD for cloud in clouds], torch.bool)] = Status.UNREAD
     status[(status == Status.OK) & (measured.sum((1, 2)) * grid.pixel_mm**2 < MIN_MEASURED_MM2)] = Status.NO_FACE
     status[(status == Status.OK) & (fitted.residual_mm > settings.max_residual_mm) & ~pinned] = Status.MISFIT
+    status[(status == Status.OK) & ~quality.within(fitted.relief, quality.HEAD_RELIEFS) & ~pinned] = Status.WRONG_SIZE
     ok = status == Status.OK
     logit, stretch = tensor([face.logit for face in found]), tensor([face.stretch for face in found])
     colored = ok & tensor([cloud.colors is not None for cloud in clouds], torch.bool)
     color_flaws = quality.color_flaws(image, measured, grid) * colored
-    flaws = quality.shape_flaws(logit, size, stretch, residual_mm, fitted.seen_share) * ok | color_flaws
+    flaws = quality.shape_flaws(logit, size, stretch, residual_mm, fitted) * ok | color_flaws
     textured = colored & (color_flaws == 0)
     image[~ok, 0] = 0
     image[~textured, 1:] = 0
