@@ -17,9 +17,9 @@ class Normalize(Settings):
     units: Literal["auto", "mm", "cm", "m"] | PositiveFloat = "auto"  # a number is the mm in one unit of the file
     up: Axis = "auto"  # the file's axis from chin to forehead
     front: Axis = "auto"  # the file's axis along which the face looks
-    max_residual_mm: PositiveFloat = 5.0  # a scan that the mean face fits worse has no face
+    max_residual_mm: PositiveFloat = 5.0  # a scan that the mean face fits worse fails
 
-    stage_version: ClassVar[int] = 1
+    stage_version: ClassVar[int] = 2
 
     @property
     def radius_mm(self) -> int:
