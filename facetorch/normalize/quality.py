@@ -19,7 +19,7 @@ MIDDLE_MM = 50  # colour is judged this far from the nose tip,
 SQUARE_PIXELS = 5  # in squares that average the noise away
 LEAST_CONTRAST = 1.0  # the standard deviation of their luma, of 255
 MOST_SATURATED = 0.6  # the share of them in which two channels are at their maximum
-MOST_CORRELATION = 0.985  # of luma with height
+MOST_EXPLAINED = 0.98  # the share of its variance that the distance along any one direction may explain
 
 
 def shape_flaws(logit: Tensor, size: Tensor, stretch: Tensor, residual_mm: Tensor, fitted: Fitted) -> Tensor:
@@ -44,12 +44,17 @@ def color_flaws(image: Tensor, measured: Tensor, grid: Grid) -> Tensor:
     weight = (torch.nn.functional.avg_pool2d(measured[:, window, window].float(), SQUARE_PIXELS) == 1).flatten(1)
     weight = weight / weight.sum(1, keepdim=True).clamp(min=1)
 
-    values = torch.stack([squares[:, 0], squares[:, 1:].mean(1)], 1)
+    steps = torch.arange(2 * reach // SQUARE_PIXELS, dtype=squares.dtype, device=squares.device)
+    places = torch.cartesian_prod(steps, steps).T.expand(len(squares), -1, -1)
+    values = torch.cat([places, squares[:, :1], squares[:, 1:].mean(1, keepdim=True)], 1)  # row, column, height, luma
     values = values - (values * weight[:, None]).sum(2, keepdim=True)
     covariance = (values * weight[:, None]) @ values.mT
+    slopes = torch.linalg.solve_ex(covariance[:, :3, :3], covariance[:, :3, 3]).result
+    variance, explained = covariance[:, 3, 3], (slopes * covariance[:, :3, 3]).sum(1)
+
     saturated = (((squares[:, 1:] > 250).sum(1) >= 2) * weight).sum(1) > MOST_SATURATED
-    blank = covariance[:, 1, 1] < LEAST_CONTRAST**2
-    like_height = covariance[:, 0, 1] ** 2 > MOST_CORRELATION**2 * covariance[:, 0, 0] * covariance[:, 1, 1]
+    blank = variance < LEAST_CONTRAST**2
+    like_height = explained > MOST_EXPLAINED * variance
     return _flags(
         {
             Flaw.SATURATED_COLOR: saturated,

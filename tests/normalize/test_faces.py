@@ -126,6 +126,8 @@ def test_otsu_centres_on_the_nearest_point_and_drops_the_background():
 
 def test_mirroring_fills_the_hidden_side():
     head = mean_face()
+    x, y, _ = head.points.T
+    head.points[:, 2] += 4 * torch.exp(-(((x.abs() - 42) / 14) ** 2) - (y / 25) ** 2)  # cheeks unlike the mean face's
     half = replace(head, triangles=head.triangles[(head.points[head.triangles][..., 0] < 25).all(1)])
     whole, mirrored = normalize([head, half], TEMPLATE).depth
     plain = normalize([half], Normalize(pose="template", crop_mm=80, mirror=False))
