@@ -175,5 +175,13 @@ command.add_argument("subjects", nargs="+", metavar="SUBJECT", help="whose data 
 command.add_argument("--device", default="auto", help="where to fit again, if that is needed")
 command.add_config_dir()
 
+command = Command("train", "train", "train a network, and write its weights")
+command.add_words("DATA", "scans to learn from, for a task that takes them, and settings", most=1)
+command.add_out("where weights.safetensors and the checkpoint go; repeat a command to resume it")
+command.add_argument("--show", action="store_true", help="print every setting with its value, and stop")
+command.epilog = """examples:
+  facetorch train --out finder train=finder train.heads=ICT-FaceKit   the face finder, from simulated scenes
+  torchrun --nproc-per-node 4 -m facetorch train --out finder train=finder train.workers=4   on four GPUs"""
+
 command = Command("cache", "evaluate", "show or clear the stage cache")
 command.add_argument("action", nargs="*", metavar="ACTION", help="show (the default) or clear, and cache.dir=DIR")

@@ -25,6 +25,7 @@ from facetorch.cli.targets import escape, with_defaults
 from facetorch.errors import FacetorchError
 
 HYDRA_KEYS = r"hydra[./](launcher|sweeper|searchpath)\b"
+PATH_KEYS = ("cache.dir", "dataset.heads", "train.heads")  # the grammar would split or rename their values
 EXTRAS = {"joblib": "joblib", "submitit": "slurm", "slurm": "slurm"}  # by the first word of a launcher's name
 
 
@@ -45,10 +46,10 @@ class Composition:
 
 
 class ConfigFiles:
-    """The YAML files of facetorch and of `config_dir`."""
+    """The YAML files of facetorch and of `config_dir`. `name` is that of the file that lists the groups."""
 
-    def __init__(self, config_dir: Path | None = None) -> None:
-        self.config_dir = config_dir
+    def __init__(self, config_dir: Path | None = None, name: str = "config") -> None:
+        self.config_dir, self.name = config_dir, name
         Plugins.instance().register(ShippedConfigs)
         with self._initialized():
             self.loader = GlobalHydra.instance().config_loader()
@@ -91,8 +92,8 @@ class ConfigFiles:
         name, _, value = line.partition("=")
         is_text = bool(value) and value[0] not in "'\""
         try:
-            if name.lstrip("+") == "cache.dir" and value != "null" and is_text:
-                return self._parser.parse_override(f"{name}={quote(value)}")  # the grammar splits or renames paths
+            if name.lstrip("+") in PATH_KEYS and value != "null" and is_text:
+                return self._parser.parse_override(f"{name}={quote(value)}")
             override = self._parser.parse_override(line)
         except OverrideParseException:
             if not (is_text and re.fullmatch(r"\+{0,2}[\w.]+", name, re.ASCII)):
@@ -100,18 +101,18 @@ class ConfigFiles:
             override = self._parser.parse_override(f"{name}={quote(value)}")
         except HydraException as error:
             raise FacetorchError(f"{line}: {str(error).splitlines()[0]}") from error
-        if override.key_or_group == "cache.dir" and not value:
-            raise FacetorchError("cache.dir is empty; give a folder, or null for no cache")
+        if override.key_or_group in PATH_KEYS and not value:
+            raise FacetorchError(f"{override.key_or_group} is empty; give a folder, or null for none")
         if override.is_hydra_override() and not re.match(HYDRA_KEYS, override.key_or_group):
             raise FacetorchError(f"{line}: only Hydra's launcher and sweeper keys apply; use --out for the folder")
         return override
 
     def _compose(self, lines: tuple[str, ...]) -> Composition:
         with self._initialized(), errors_as_one_line():
-            config = hydra.compose("config", list(lines), return_hydra_config=True)
+            config = hydra.compose(self.name, list(lines), return_hydra_config=True)
         tree: Any = OmegaConf.to_container(config)
         choices = tree.pop("hydra")["runtime"]["choices"]
-        if choices.get("normalize") is None:  # the method supplies the pose, once it is built
+        if "normalize" in choices and choices["normalize"] is None:  # the method supplies the pose, once it is built
             tree["normalize"] = {"_target_": "facetorch.normalize.Normalize", "pose": None} | tree.get("normalize", {})
         own = {group: name for group, name in choices.items() if not group.startswith("hydra/")}
         return Composition(OmegaConf.create(with_defaults(tree)), own, config)

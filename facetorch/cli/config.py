@@ -33,14 +33,14 @@ def load_config(overrides: Sequence[str] = (), config_dir: Path | None = None) -
     return load(config_files(config_dir), overrides)[0]
 
 
-def config_files(config_dir: Path | None = None) -> ConfigFiles:
+def config_files(config_dir: Path | None = None, name: str = "config") -> ConfigFiles:
     """`config_dir` holds a user's groups, such as method/mine.yaml. Modules there or in the current folder import."""
     if config_dir is not None:
         config_dir = absolute(config_dir)
         if not config_dir.is_dir():
             raise FacetorchError(f"--config-dir {config_dir}: no such folder")
         sys.path += [str(folder) for folder in (config_dir, Path.cwd()) if str(folder) not in sys.path]
-    return ConfigFiles(config_dir)
+    return ConfigFiles(config_dir, name)
 
 
 def load(
@@ -63,7 +63,7 @@ def load(
         shared = _links(tree)
         for line in overrides:
             if not files.is_for_hydra(line):
-                _apply(files.parse(line), tree, shared)
+                apply(files.parse(line), tree, shared)
         links = _links(tree)
         named = [files.key(line) for line in overrides]
         if "match.best" not in named:
@@ -93,7 +93,7 @@ def _links(tree: DictConfig) -> dict[str, str]:
     return {name: match[1] for name, match in matches.items() if match}
 
 
-def _apply(override: Override, tree: DictConfig, links: Mapping[str, str]) -> None:
+def apply(override: Override, tree: DictConfig, links: Mapping[str, str]) -> None:
     """Set one key of `tree`. Without `+`, it must be there already."""
     name = override.get_key_element().lstrip("+~")
     if override.is_delete():

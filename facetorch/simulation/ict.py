@@ -3,14 +3,19 @@
 from functools import cache
 from itertools import islice
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 from numpy.random import Generator
+from pydantic import AfterValidator
 
 from facetorch.errors import FacetorchError
 from facetorch.simulation.heads import Head, fitted_frame, rigid_vertices
 from facetorch.simulation.meshes import Array, Mesh, waves
 from facetorch.simulation.render import vertex_normals
+from facetorch.storage.files import absolute
+
+Clone = Annotated[Path, AfterValidator(absolute)]  # a setting that names the clone's folder
 
 NEUTRAL = "generic_neutral_mesh.obj"
 VERTICES = 26_719
@@ -108,9 +113,9 @@ def load_ict(clone: Path) -> IctHeads:
 
 
 def _read_vertices(path: Path) -> Array:
-    with path.open() as file:
-        lines = list(islice((line for line in file if line.startswith("v ")), VERTICES))
     try:
+        with path.open() as file:
+            lines = list(islice((line for line in file if line.startswith("v ")), VERTICES))
         return np.loadtxt(lines, np.float32, usecols=(1, 2, 3))[KEPT] * MM_PER_UNIT
     except (ValueError, IndexError) as error:
         raise FacetorchError(f"{path}: is not one of ICT-FaceKit's meshes, which have {VERTICES:,} vertices") from error

@@ -1,7 +1,6 @@
 """Batches of random scenes, for training."""
 
 from collections.abc import Iterable
-from pathlib import Path
 
 import numpy as np
 from numpy.random import Generator
@@ -10,7 +9,7 @@ from pydantic import Field
 from facetorch.settings import Settings
 from facetorch.simulation.builtin.expressions import EXPRESSIONS
 from facetorch.simulation.heads import BuiltInHeads, HeadModel
-from facetorch.simulation.ict import load_ict
+from facetorch.simulation.ict import Clone, load_ict
 from facetorch.simulation.meshes import Array, Mesh, rotation, translation
 from facetorch.simulation.occluders import hand
 from facetorch.simulation.render import Camera
@@ -35,7 +34,7 @@ BUILT_IN_SHARE = 0.12  # of the heads, when there is also a clone of ICT-FaceKit
 class Simulator(Settings):
     """Scenes of every kind that the finder must handle. A scene depends only on these settings and on its seed."""
 
-    heads: Path | None = None  # a clone of ICT-FaceKit; without one, all heads come from the built-in generator
+    heads: Clone | None = None  # a clone of ICT-FaceKit; without one, all heads come from the built-in generator
     rooms: float = Field(default=0.25, ge=0, le=1)  # the share of scenes with a wall and furniture
     bystanders: float = Field(default=0.08, ge=0, le=1)  # with a second person
     faceless: float = Field(default=0.16, ge=0, le=1)  # with only things, a body, or the back of a head

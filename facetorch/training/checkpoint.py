@@ -27,12 +27,13 @@ def save_checkpoint(
 
 def restore_checkpoint(path: Path, settings: dict[str, Any], network: nn.Module, optimizer: Optimizer) -> History:
     """Load the state into `network` and `optimizer`, if it is that of a training with these `settings`."""
+    damaged = FacetorchError(f"{path}: is damaged; delete it to train from the start")
     try:
         with safe_open(path, "pt") as file:
             saved, history = json.loads(file.metadata()["settings"]), json.loads(file.metadata()["history"])
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
     except (SafetensorError, LookupError, TypeError, ValueError) as error:
-        raise FacetorchError(f"{path}: is damaged; delete it to train from the start") from error
+        raise damaged from error
     for name in settings | saved:
         if saved.get(name) != settings.get(name):
             raise FacetorchError(
@@ -40,6 +41,9 @@ def restore_checkpoint(path: Path, settings: dict[str, Any], network: nn.Module,
                 "choose another --out"
             )
     names = [name for name in tensors if name.startswith("network.")]
-    network.load_state_dict({name.removeprefix("network."): tensors.pop(name) for name in names})
-    optimizer.restore(tensors)
+    try:
+        network.load_state_dict({name.removeprefix("network."): tensors.pop(name) for name in names})
+        optimizer.restore(tensors)
+    except (RuntimeError, LookupError, ValueError) as error:
+        raise damaged from error
     return history

@@ -17,7 +17,7 @@ class Task(Settings):
     steps: int = Field(ge=1)
     learning_rate: float = Field(default=0.003, gt=0)  # the peak; it falls to 0 over the last 60% of the steps
     weight_decay: float = Field(default=0.03, ge=0)
-    seed: int = Field(default=0, ge=0)
+    seed: int = Field(default=0, ge=0, lt=2**63)
 
     precision: Literal["auto", "bfloat16", "float32"] = "auto"  # auto: mixed, where the device has bfloat16
     workers: int = Field(default=0, ge=0)  # processes that simulate while the device trains

@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain, islice
 
 import torch
 import torch.distributed as distributed
@@ -30,9 +29,13 @@ LARGEST_GRADIENT = 5.0
 
 
 @checked
-def train(task: Task, out: str | os.PathLike[str], device: str = "auto", progress: bool = False) -> History:
+def train(
+    task: Task, out: str | os.PathLike[str], device: str | torch.device = "auto", progress: bool = False
+) -> History:
     """Write `out/weights.safetensors`, and return each validation's figures. The same call resumes after a kill."""
     out = absolute(out)
+    if out.is_file():
+        raise FacetorchError(f"--out {out}: this is a file; give a folder")
     with _processes(resolve_device(device)) as (own_device, rank, count):
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(task.seed)
@@ -61,10 +64,15 @@ def train(task: Task, out: str | os.PathLike[str], device: str = "auto", progres
                         history.append({"step": step, **task.validate(network.eval())})
                     save_checkpoint(out / CHECKPOINT, settings, history, network, optimizer)
                     if not quiet:
-                        bar.write(", ".join(f"{name} {value:.5g}" for name, value in history[-1].items()), sys.stderr)
+                        bar.write(figures_text(history[-1]), sys.stderr)
         if rank == 0:
             save_weights(network, out / WEIGHTS)
     return history
+
+
+def figures_text(figures: dict[str, float]) -> str:
+    """One validation on one line."""
+    return ", ".join(f"{name} {round(value, 4)}" for name, value in figures.items())
 
 
 def _learn(task: Task, network: nn.Module, optimizer: Optimizer, batch: Batch, step: int, processes: int) -> None:
@@ -99,16 +107,24 @@ class _Rounds(Dataset):
     def __init__(self, task: Task, rank: int) -> None:
         self.task, self.rank = task, rank
 
-    def __getitem__(self, index: int) -> list[Batch]:
-        return self.task.batches(int(key(self.task.seed, self.rank, index), 16))
+    def __getitem__(self, index: int) -> list[Batch] | FacetorchError:
+        try:
+            return self.task.batches(int(key(self.task.seed, self.rank, index), 16))
+        except FacetorchError as error:  # raised in a worker, it would gain that worker's traceback
+            return error
 
 
 def _batches(task: Task, done: int, rank: int) -> Iterator[Batch]:
     """Those of the steps after `done`."""
-    first, used = divmod(done, task.round_steps)
-    rounds = range(first, (task.steps - 1) // task.round_steps + 1)
+    if done == task.steps:
+        return
+    rounds = range(done // task.round_steps, (task.steps - 1) // task.round_steps + 1)
     loader = DataLoader(_Rounds(task, rank), batch_size=None, sampler=rounds, num_workers=task.workers)
-    return islice(chain.from_iterable(loader), used, used + task.steps - done)
+    for index, batches in zip(rounds, loader, strict=True):
+        if isinstance(batches, FacetorchError):
+            raise batches
+        start = index * task.round_steps
+        yield from batches[max(done - start, 0) : task.steps - start]
 
 
 @contextmanager
@@ -118,7 +134,7 @@ def _processes(device: torch.device) -> Iterator[tuple[torch.device, int, int]]:
         yield device, 0, 1
         return
     if device.type == "cuda":
-        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        device = resolve_device(f"cuda:{os.environ['LOCAL_RANK']}")
         torch.cuda.set_device(device)
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:

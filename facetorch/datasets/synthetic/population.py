@@ -6,6 +6,7 @@ from facetorch.datasets.record import Record
 from facetorch.datasets.synthetic.scanner import Scanner, Sitting
 from facetorch.errors import FacetorchError
 from facetorch.simulation.builtin.expressions import EXPRESSIONS
+from facetorch.simulation.ict import load_ict
 
 MAX_SCANS = 1_000_000
 _TRUTH = ("nose_true_x", "nose_true_y", "nose_true_z", "yaw", "pitch", "roll")
@@ -37,6 +38,8 @@ class Population(Scanner):
             raise FacetorchError(f"dataset.total_scans={self.total_scans} is too few for {self.people} people")
         if (self.people + self.train_people) * each > MAX_SCANS:
             raise FacetorchError(f"at most {MAX_SCANS:,} synthetic scans can be made; lower dataset.people")
+        if self.heads is not None:
+            load_ict(self.heads)  # a wrong folder is refused once, and not by every scan
         scanner = Scanner(**{name: getattr(self, name) for name in Scanner.model_fields})
         records = []
         for train, count in (False, self.people), (True, self.train_people):

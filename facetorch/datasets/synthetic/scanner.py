@@ -13,7 +13,7 @@ from facetorch.scan import Scan
 from facetorch.settings import Settings
 from facetorch.simulation import scenes
 from facetorch.simulation.heads import BuiltInHeads
-from facetorch.simulation.ict import load_ict
+from facetorch.simulation.ict import Clone, load_ict
 from facetorch.simulation.render import Camera, Light
 from facetorch.simulation.sensors import TYPICAL, Sensor, SensorKind
 
@@ -45,7 +45,7 @@ class Scanner(Settings):
     """A scan depends only on these settings and on its name. Each None is the value that is typical of the sensor."""
 
     seed: int = Field(default=0, ge=0)
-    heads: Path | None = None  # a clone of ICT-FaceKit, in place of the built-in generator
+    heads: Clone | None = None  # a clone of ICT-FaceKit, in place of the built-in generator
     sensor: SensorKind = "laser"
     resolution: int = Field(default=320, ge=64, le=2560)  # columns of a 4:3 range image; 640 is FRGC's size
     noise_mm: float | None = Field(default=None, ge=0, le=20)  # standard deviation of depth
