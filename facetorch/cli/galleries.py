@@ -12,6 +12,7 @@ from facetorch.datasets import Dataset
 from facetorch.errors import FacetorchError
 from facetorch.gallery import Gallery
 from facetorch.gallery.results import Decision
+from facetorch.report.findings import count_findings, findings_text, scan_note
 from facetorch.report.formats import printable
 
 FAILED, REJECTED = 1, 3  # exit statuses; argparse has 2
@@ -30,13 +31,13 @@ def enroll(args: Namespace) -> int:
     if args.refit:
         gallery.refit()
     results = gallery.enroll(args.paths, args.subject, dataset) if args.paths else []
-    status = _report_failures(results)
+    status = _report_problems(results)
     counts = Counter[str](result.status for result in results)
     others = "".join(f"; {counts[outcome]:,} {text}" for outcome, text in OUTCOMES.items() if counts[outcome])
     subjects = {result.subject for result in results if result.status == "enrolled"}
     whose = f" as {subjects.pop()}" if len(subjects) == 1 else ""
     done = f"Enrolled {counts['enrolled']:,} of {len(results):,} scans{whose}{others}." if args.paths else "Refitted."
-    _print(args, results, [done, gallery.summary()])
+    _print(args, results, [done, *_counted(results), gallery.summary()])
     if results and counts["skipped"] == len(results):
         raise FacetorchError(f"nothing was enrolled; the first scan was left out because {results[0].reason}")
     return status
@@ -51,8 +52,8 @@ def identify(args: Namespace) -> int:
             lines.append(f"{result.path}: {'unknown' if result.subject is None else f'is {result.subject}'}")
             lines += [f"  {candidate.distance:7.2f}  {candidate.subject}" for candidate in result.candidates]
             lines.append(f"  {_threshold(result, 'searches by strangers')}")
-    _print(args, results, lines)
-    return _report_failures(results)
+    _print(args, results, lines + _counted(results))
+    return _report_problems(results)
 
 
 def verify(args: Namespace) -> int:
@@ -60,9 +61,11 @@ def verify(args: Namespace) -> int:
     result = gallery.verify(args.subject, args.paths[0], **_given(args, "far", "threshold"))
     if result.status == "failed":
         _print(args, result, [])
-        return _report_failures([result])
+        return _report_problems([result])
     verdict = f"{result.path}: {'accepted' if result else 'rejected'} as {result.subject}"
-    _print(args, result, [verdict, f"  distance {result.distance:.2f}, {_threshold(result, 'claims by impostors')}"])
+    distance = f"  distance {result.distance:.2f}, {_threshold(result, 'claims by impostors')}"
+    _print(args, result, [verdict, distance, *_counted([result])])
+    _report_problems([result])
     return 0 if result else REJECTED
 
 
@@ -115,8 +118,17 @@ def _print(args: Namespace, results: Any, lines: Sequence[str]) -> None:
         print("\n".join(map(printable, lines)))
 
 
-def _report_failures(results: Sequence[Any]) -> int:
-    """Name the scans that failed, and return the exit status."""
+def _counted(results: Sequence[Any]) -> list[str]:
+    """A line that counts the findings, if there are any."""
+    text = findings_text(count_findings(map(asdict, results)))
+    return [text] if text else []
+
+
+def _report_problems(results: Sequence[Any]) -> int:
+    """Name the scans that have a warning and those that failed, and return the exit status."""
+    for result in results:
+        if note := scan_note(asdict(result)):
+            print(printable(f"warning: {result.path}: {note}"), file=sys.stderr)
     failed = [result for result in results if result.status == "failed"]
     for result in failed:
         reason = result.reason if result.reason.startswith(result.path) else f"{result.path}: {result.reason}"

@@ -1,6 +1,7 @@
 """Making jobs from settings, and running them. Whatever can be refused is refused before any job starts."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from facetorch.cli.launchers import Launcher
@@ -21,6 +22,7 @@ class Data:
     def __init__(self, path: Path | None) -> None:
         self.path = path
         self._records: dict[str, list[Record]] = {}
+        self._skipped: dict[str, list[Path]] = {}
         self._hashes: dict[str, str] = {}
         self._checked: set[str] = set()
 
@@ -34,7 +36,8 @@ class Data:
         dataset = key(plain(config.dataset))
         if dataset not in self._records:
             self._records[dataset] = config.dataset.records(self.path)
-        experiment = config.experiment(self._records[dataset], self.path)
+            self._skipped[dataset] = config.dataset.skipped(self.path, self._records[dataset]) if self.path else []
+        experiment = replace(config.experiment(self._records[dataset], self.path), skipped=self._skipped[dataset])
         use = key(dataset, plain([config.protocol, config.reporting]))
         if use not in self._checked:
             experiment.check()

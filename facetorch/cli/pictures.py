@@ -16,6 +16,7 @@ from facetorch.pictures import explanation, inspection
 from facetorch.pictures.folder import INDEX, PictureFolder
 from facetorch.pictures.run_errors import Replay
 from facetorch.pipeline.job import file_name
+from facetorch.report.findings import count_findings, findings_text
 from facetorch.report.formats import printable
 from facetorch.storage.keys import within
 
@@ -26,18 +27,19 @@ def inspect(args: Namespace) -> int:
     data, config = Data(args.paths[0] if args.paths else None), load_config(args.overrides, args.config_dir)
     resolve_device(config.device)
     records = config.dataset.records(data.path)
+    skipped = config.dataset.skipped(data.path, records) if data.path else []
     if args.only:
         records = [record for record in records if any(text in record.path for text in args.only)]
         if not records:
             raise FacetorchError(f"--only {args.only[0]}: no scan's path holds this text")
     out = args.out or RUNS / f"{file_name(data.name)}_inspect{'_only' if args.only else ''}"
-    inspection.output_folder(out, [data.path, config.dataset.labels])
-    found = inspection.inspect(
-        records, out, raw=args.raw, progress=True, normalize=config.normalize, device=config.device, cache=config.cache
+    folder = inspection.output_folder(out, [data.path, config.dataset.labels])
+    found = inspection.write_inspection(
+        records, skipped, None, folder, config.normalize, args.raw, config.start(progress=True)
     )
     if len(found.scans) == 1:
         print("\n".join(f"{name}: {value}" for name, value in found.scans[0].items() if value != ""))
-    print(f"Scans: {len(found.scans):,}. Failed: {found.failed:,}. Doubtful: {found.doubtful:,}.\nOpen {found.index}")
+    print(f"{found.summary()}\nOpen {found.index}")
     return 0
 
 
@@ -68,6 +70,9 @@ def explain(args: Namespace) -> int:
     folder.write_index(data=str(first) if of_run else "", pictures=pictures)
     for note in dict.fromkeys(note for group in groups for each in group for note in each.notes):
         print(printable(note), file=sys.stderr)
+    shown = {name: row for group in groups for each in group for name, row in zip(each.names, each.scans, strict=True)}
+    if findings := findings_text(count_findings(shown.values())):
+        print(findings)
     print(f"Open {folder.path / INDEX}")
     return 0
 

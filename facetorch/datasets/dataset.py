@@ -1,6 +1,7 @@
 """The base of every data set."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
@@ -31,6 +32,10 @@ class Dataset(Settings):
         records = self.scans(data)
         table = absolute(self.labels) if self.labels else find(data, ["labels.csv"])
         return apply_labels(records, table) if table else records
+
+    def skipped(self, data: Path, records: Sequence[Record]) -> list[Path]:
+        """The files under `data` that the search for its `records` passed over."""
+        return []
 
     @abstractmethod
     def scans(self, data: Path) -> list[Record]:

@@ -6,7 +6,7 @@ from facetorch.datasets import Record
 from facetorch.errors import FacetorchError
 from facetorch.gallery.contents import Contents
 from facetorch.gallery.inputs import Labelled, normalized, path_of
-from facetorch.gallery.results import Enrolment
+from facetorch.gallery.results import Enrolment, findings_of
 from facetorch.gallery.schema import StoredScan
 from facetorch.methods.method import Method
 from facetorch.normalize import Normalize
@@ -44,8 +44,8 @@ def admit(
     people = set(owners.values())
     present = {(scan.digest, scan.train) for scan in contents.scans}
     for batch in normalized([items[place] for place in wanted], settings, runtime):
-        for row, (at, reason) in enumerate(zip(batch.places, batch.reasons, strict=True)):
-            place = wanted[at]
+        for row, (at, report) in enumerate(zip(batch.places, batch.reports, strict=True)):
+            place, reason, findings = wanted[at], report["reason"], findings_of(report)
             path, subject, train = path_of(items[place]), subjects[place], roles[place] == "train"
             digest, textured = f"{int(batch.faces.digest[row]):016x}", bool(batch.faces.textured[row])
             if not reason and method.channels[method.primary].needs_texture and not textured:
@@ -55,9 +55,13 @@ def admit(
             if not reason and owners.setdefault(digest, subject) != subject:
                 reason = f"this scan is already enrolled as {owners[digest]!r}"
             if reason:
-                yield place, Enrolment(path, subject, "failed", reason), None
+                yield place, Enrolment(path, subject, "failed", reason, **findings), None
             elif (digest, train) in present:
-                yield place, Enrolment(path, subject, "duplicate", "these points are already enrolled"), None
+                yield (
+                    place,
+                    Enrolment(path, subject, "duplicate", "these points are already enrolled", **findings),
+                    None,
+                )
             else:
                 present.add((digest, train))
                 people.add(subject)
@@ -65,4 +69,4 @@ def admit(
                 entry = StoredScan(
                     subject=subject, train=train, source=printable(path), digest=digest, textured=textured, face=face
                 )
-                yield place, Enrolment(path, subject, "training" if train else "enrolled"), entry
+                yield place, Enrolment(path, subject, "training" if train else "enrolled", **findings), entry

@@ -5,7 +5,7 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
 import torch
@@ -21,7 +21,7 @@ from facetorch.gallery.cohorts import Counts
 from facetorch.gallery.contents import Contents
 from facetorch.gallery.inputs import Probe, labelled_items, normalized, path_of, probe_items, subject_name
 from facetorch.gallery.recipe import Setup
-from facetorch.gallery.results import Decision, Enrolment, Identification, Person, Verification
+from facetorch.gallery.results import Decision, Enrolment, Identification, Person, Verification, findings_of
 from facetorch.gallery.schema import Index, StoredScan
 from facetorch.gallery.search import Search
 from facetorch.gallery.storage import Storage
@@ -193,14 +193,15 @@ class Gallery:
         search, setup = self._storage.read(lambda contents: self._search(contents, subject))
         items, results = probe_items(scans, setup.reader), {}
         for batch in normalized(items, setup.normalize, self._runtime):
-            good = [row for row, reason in enumerate(batch.reasons) if not reason]
+            good = [row for row, report in enumerate(batch.reports) if not report["reason"]]
             distances = iter(search.distances(batch.faces[good]) if good else ())
-            for place, reason in zip(batch.places, batch.reasons, strict=True):
+            for place, report in zip(batch.places, batch.reports, strict=True):
                 path = path_of(items[place])
-                if reason:
-                    results[place] = Identification(path=path, status="failed", reason=reason)
+                if report["reason"]:
+                    result = Identification(path=path, status="failed", reason=report["reason"])
                 else:
-                    results[place] = search.decide(path, *next(distances), rate, threshold, top)
+                    result = search.decide(path, *next(distances), rate, threshold, top)
+                results[place] = replace(result, **findings_of(report))
         return [results[place] for place in range(len(items))]
 
     def _search(self, contents: Contents, subject: str | None) -> tuple[Search, Setup]:

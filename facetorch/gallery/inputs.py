@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from facetorch.checks import check
 from facetorch.datasets import Dataset, Record
@@ -15,6 +15,7 @@ from facetorch.io import FileReader
 from facetorch.normalize import Normalize, normalize, scan_reports
 from facetorch.pipeline.faces import BATCH_SCANS, face_batches
 from facetorch.pipeline.runtime import Runtime
+from facetorch.report.findings import findings_text, with_warnings
 from facetorch.report.formats import printable
 from facetorch.scan import Scan
 from facetorch.storage.files import absolute
@@ -35,7 +36,7 @@ class Labelled(NamedTuple):
 class Normalized(NamedTuple):
     places: Sequence[int]  # among the items
     faces: Faces
-    reasons: Sequence[str]  # empty for a scan that has a face
+    reports: Sequence[dict[str, Any]]  # rows of scans.csv; the `reason` is empty for a scan that has a face
 
 
 def subject_name(text: str) -> str:
@@ -73,6 +74,8 @@ def labelled_items(
             continue
         path = absolute(item)
         records = dataset.records(path)
+        if skipped := dataset.skipped(path, records):
+            log.warning("%s The first: %s", findings_text({"skipped_files": len(skipped)}), printable(str(skipped[0])))
         by_file = _named_by_file(records, path)
         people = len({record.subject for record in records})
         if isinstance(subject, str) and not by_file and people > 1:
@@ -119,7 +122,7 @@ def normalized(items: Sequence[Item], settings: Normalize, runtime: Runtime) -> 
 
     if records := places(Record):
         for batch in face_batches([items[place] for place in records], settings, runtime):  # type: ignore[misc]
-            yield Normalized([records[i] for i in batch.indices], batch.faces, [row["reason"] for row in batch.rows])
+            yield Normalized([records[i] for i in batch.indices], batch.faces, batch.rows)
     if ready := [item for item in items if isinstance(item, Faces)]:
         _check_grids(ready, normalize([None], settings))
     size = BATCH_SCANS[runtime.device.type]
@@ -128,4 +131,7 @@ def normalized(items: Sequence[Item], settings: Normalize, runtime: Runtime) -> 
         for start in range(0, len(waiting), size):
             part: list = [items[place] for place in waiting[start : start + size]]
             faces = (normalize(part, settings, runtime.device) if kind is Scan else Faces.cat(part)).to("cpu")
-            yield Normalized(waiting[start : start + size], faces, [str(row["reason"]) for row in scan_reports(faces)])
+            reports = scan_reports(faces)
+            if kind is Scan:
+                reports = [with_warnings(report, scan.warnings) for report, scan in zip(reports, part, strict=True)]
+            yield Normalized(waiting[start : start + size], faces, reports)

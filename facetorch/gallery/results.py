@@ -1,16 +1,30 @@
 """What a gallery answers. `dataclasses.asdict` gives the command line's JSON."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from facetorch.gallery.schema import StoredScan
 
 Basis = Literal["calibrated", "fallback", "given"]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    """What was noticed in a scan, as in the columns of scans.csv."""
+
+    doubtful: bool = False  # the face may be badly placed, so the answer may be wrong
+    faces: int = 0  # in the scan, of which the nearest was used; 0 if none was found or looked for
+    warning: str = ""  # why the fit is doubtful, and what was left out
+
+
+def findings_of(report: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of `Findings`, from a row of scans.csv. A failed scan's empty cells leave the defaults."""
+    return {name: report[name] for name in Findings.__dataclass_fields__ if report[name] != ""}
+
+
 @dataclass(frozen=True)
-class Enrolment:
+class Enrolment(Findings):
     path: str
     subject: str
     status: Literal["enrolled", "training", "duplicate", "skipped", "failed"]
@@ -39,7 +53,7 @@ class Candidate:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Decision:
+class Decision(Findings):
     path: str
     status: Literal["ok", "failed"] = "ok"
     reason: str = ""  # why the scan failed

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -21,6 +21,7 @@ from facetorch.methods.mian import MIAN, PatchChannel, SiftChannel
 from facetorch.methods.recognizer import Recognizer
 from facetorch.normalize import Normalize, scan_reports
 from facetorch.normalize import normalize as normalized
+from facetorch.report.findings import Row, scan_note, with_warnings
 from facetorch.scan import Scan
 from facetorch.storage.files import absolute, replacing
 
@@ -57,6 +58,7 @@ class Explanation:
     parts: Mapping[str, Matches | PointMap]  # by channel, for those whose distance can be taken apart
     title: str = ""
     notes: tuple[str, ...] = ()
+    scans: tuple[Row, ...] = ()  # the two rows of scans.csv
 
     def figure(self, *others: "Explanation") -> "Figure":
         """A picture like Mian's figures 3 to 6. `others` go below this one, on the same scales."""
@@ -89,13 +91,14 @@ def explain(
     recognizer = Recognizer(method, device)
     (first, a), (second, b) = _read(probe, "probe"), _read(gallery, "gallery scan")
     faces = normalized([a, b], normalize or recognizer.method.default_normalize, device)
-    require_faces(faces, (first, second), [row["reason"] for row in scan_reports(faces)])
+    reports = list(map(with_warnings, scan_reports(faces), (a.warnings, b.warnings)))
+    require_faces((first, second), reports)
     notes = []
     for name, channel in recognizer.channels.items():
         if channel.learns and _applies(channel, faces):
             recognizer.fitted[name] = _fit(recognizer, name, faces)
             notes = ["The method had only these scans to learn from, so its distances differ from a run's."]
-    return take_apart(recognizer, faces, (first, second), notes=notes)
+    return take_apart(recognizer, faces, (first, second), reports, notes=notes)
 
 
 def _fit(recognizer: Recognizer, name: str, faces: Faces) -> Fitted:
@@ -112,10 +115,11 @@ def _read(scan: Scan | Record | str | PathLike[str], role: str) -> tuple[str, Sc
     return (scan.path, scan.read()) if isinstance(scan, Record) else (str(scan), read_scan(absolute(scan)))
 
 
-def require_faces(faces: Faces, names: Sequence[str], reasons: Sequence[Any]) -> None:
-    for ok, name, reason in zip(faces.ok.tolist(), names, reasons, strict=True):
-        if not ok:
-            raise FacetorchError(f"{name}: {str(reason).removeprefix(f'{name}: ')}; `facetorch inspect` shows the scan")
+def require_faces(names: Sequence[str], reports: Sequence[Row]) -> None:
+    for name, report in zip(names, reports, strict=True):
+        if report["status"] == "failed":
+            reason = report["reason"].removeprefix(f"{name}: ")
+            raise FacetorchError(f"{name}: {reason}; `facetorch inspect` shows the scan")
 
 
 def _applies(channel: Channel, faces: Faces) -> bool:
@@ -124,10 +128,18 @@ def _applies(channel: Channel, faces: Faces) -> bool:
 
 @torch.no_grad()
 def take_apart(
-    recognizer: Recognizer, faces: Faces, names: tuple[str, str], title: str = "", notes: Sequence[str] = ()
+    recognizer: Recognizer,
+    faces: Faces,
+    names: tuple[str, str],
+    reports: Sequence[Row],
+    title: str = "",
+    notes: Sequence[str] = (),
 ) -> Explanation:
     """Compare two normalised faces as a run does."""
     faces, notes = faces.to(recognizer.device), list(notes)
+    for name, report in zip(names, reports, strict=True):
+        if note := scan_note(report):
+            notes.append(f"{name}: {note}.")
     distances, parts = {}, {}
     for name, channel in recognizer.channels.items():
         if not _applies(channel, faces):
@@ -143,7 +155,7 @@ def take_apart(
             notes.append(f"{type(channel).__name__} does not say which parts of the faces make up its {name} distance.")
     if not distances:
         raise FacetorchError(f"{names[int(faces.textured[0])]}: has no texture, which this method needs")
-    return Explanation(faces.to("cpu"), names, distances, parts, title, tuple(notes))
+    return Explanation(faces.to("cpu"), names, distances, parts, title, tuple(notes), tuple(reports))
 
 
 def _parts(channel: Channel, faces: Faces, features: Features) -> Matches | PointMap | None:

@@ -19,9 +19,8 @@ from facetorch.datasets import Auto, Dataset, Record
 from facetorch.datasets.inputs import Data, records_of
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import SCAN_COLUMNS
-from facetorch.face import Status
+from facetorch.face import Flaw, Status
 from facetorch.normalize import Normalize, prepare
-from facetorch.normalize.quality import SURE_MM
 from facetorch.normalize.views import ROTATIONS, guesses
 from facetorch.pictures import sheets
 from facetorch.pictures.drawing import png
@@ -29,6 +28,7 @@ from facetorch.pictures.folder import INDEX, PictureFolder
 from facetorch.pictures.raw_views import chart, click_map, raw_views
 from facetorch.pictures.sheets import FAILURES, PER_SHEET, InspectedScan, TileFile
 from facetorch.pipeline import Cache, Execution, Runtime, face_batches
+from facetorch.report.findings import count_findings, findings_text
 from facetorch.storage.files import absolute
 from facetorch.storage.spreadsheet import csv_line, write_csv
 
@@ -45,7 +45,16 @@ class Inspection:
     scans: list[dict[str, Any]]  # the rows of scans.csv, in the data's order
     sheets: list[Path]
     failed: int
-    doubtful: int
+    findings: dict[str, int]  # as in a run's metrics.json
+
+    @property
+    def doubtful(self) -> int:
+        return self.findings["doubtful"]
+
+    def summary(self) -> str:
+        """The counts, on one line."""
+        others = findings_text(self.findings | {"doubtful": 0})
+        return f"Scans: {len(self.scans):,}. Failed: {self.failed:,}. Doubtful: {self.doubtful:,}. {others}".rstrip()
 
 
 @checked
@@ -68,11 +77,24 @@ def inspect(
     records, path = records_of(list(data) if isinstance(data, Iterator) else data, dataset)
     if not records:
         raise FacetorchError("there are no scans to inspect")
-    if raw is not None and raw < 0:
-        raise FacetorchError(f"--raw {raw}: give a number of scans, 0 or more")
     folder = output_folder(out, [path, dataset.labels])
     runtime = Execution(device=str(device), cache=cache or Cache()).start(progress=progress)
+    skipped = dataset.skipped(path, records) if path else []
+    return write_inspection(records, skipped, path, folder, normalize, raw, runtime)
 
+
+def write_inspection(
+    records: list[Record],
+    skipped: Sequence[Path],
+    path: Path | None,
+    folder: PictureFolder,
+    normalize: Normalize,
+    raw: int | None,
+    runtime: Runtime,
+) -> Inspection:
+    """`inspect`, once the `records` and the `skipped` files at `path` are listed."""
+    if raw is not None and raw < 0:
+        raise FacetorchError(f"--raw {raw}: give a number of scans, 0 or more")
     folder.path.mkdir(0o700, parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=folder.path) as file:
         tiles = TileFile(file)
@@ -98,19 +120,19 @@ def inspect(
     table = [scan.row for scan in sorted(scans, key=lambda scan: scan.index)]
     write_csv(folder.path / SCANS, table, SCAN_COLUMNS)
     folder.protect(SCANS)
+    findings = count_findings(table, len(skipped))
+    found = Inspection(folder.path / INDEX, table, [folder.path / name for name in pages], failed, findings)
     folder.write_index(
         data=_common_folder(records) if path is None else str(path),
-        total=len(scans),
-        failed=failed,
-        doubtful=doubtful,
-        sure_mm=SURE_MM,
+        summary=found.summary(),
+        skipped=list(map(str, skipped)),
         unread=[scan.row["reason"] for scan in scans if scan.status == Status.UNREAD],
         charts=[each for each in charts if each],
         sheets=pages,
         cell=sheets.CELL,
         columns=sheets.COLUMNS,
     )
-    return Inspection(folder.path / INDEX, table, [folder.path / name for name in pages], failed, doubtful)
+    return found
 
 
 def output_folder(out: str | PathLike[str], inputs: Sequence[Path | str | None]) -> PictureFolder:
@@ -134,8 +156,9 @@ def _normalize(
             index = batch.indices[at]
             tiles[index] = tile
             name = records[index].path.removeprefix(prefix)
-            fit = Status(int(faces.status[at])), float(faces.residual_mm[at]), int(faces.view[at])
-            yield InspectedScan(index, records[index], name, batch.rows[at], *fit)
+            status, flaws = Status(int(faces.status[at])), Flaw(int(faces.flaws[at]))
+            residual_mm, view = float(faces.residual_mm[at]), int(faces.view[at])
+            yield InspectedScan(index, records[index], name, batch.rows[at], status, flaws, residual_mm, view)
 
 
 def _common_folder(records: Sequence[Record]) -> str:

@@ -103,10 +103,10 @@ class Replay:
         loaded = load_faces(
             [self.records[path] for path in paths], self.experiment.normalize, replace(self.runtime, progress=False)
         )
-        require_faces(loaded.faces, paths, [report["reason"] for report in loaded.rows])
+        require_faces(paths, loaded.rows)
         who, other = scores.probe_subjects[row], scores.gallery_subjects[column]
         title = f"Same person ({who})" if who == other else f"Different people ({who} and {other})"
-        found = take_apart(self.recognizer, loaded.faces, paths, f"{title}, {remark}" if remark else title)
+        found = take_apart(self.recognizer, loaded.faces, paths, loaded.rows, f"{title}, {remark}" if remark else title)
 
         stored = {name: float(matrix[row, column]) for name, matrix in scores.channels.items()}
         notes = []

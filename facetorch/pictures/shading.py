@@ -13,6 +13,7 @@ AMBIENT = 0.16
 WHITE: Colour = (255, 255, 255)
 CLAY: Colour = (244, 238, 228)
 FILLED: Colour = (150, 195, 255)  # surface that the scanner did not see
+COVERED: Colour = (255, 190, 110)  # surface behind a mask, glasses, a hand or hair
 
 
 def brightness(depth: Tensor, pixel: float) -> Tensor:
@@ -33,9 +34,9 @@ def painted(light: Tensor, paint: Tensor, colours: tuple[Colour, ...], backgroun
 
 
 def shape_images(faces: Faces) -> Tensor:
-    """uint8 [B, H, W, 3]: the lit surface, blue where it was filled in."""
-    paint = faces.mask.int() * (2 - faces.measured.int())  # 1 where measured, and 2 where filled in
-    return painted(brightness(faces.depth, float(faces.pixel_mm[0])), paint, (CLAY, FILLED))
+    """uint8 [B, H, W, 3]: the lit surface, blue where it was filled in, and orange where it was covered."""
+    paint = faces.mask.int() * (2 - faces.measured.int() + faces.covered.int())  # 1 measured, 2 filled, 3 covered
+    return painted(brightness(faces.depth, float(faces.pixel_mm[0])), paint, (CLAY, FILLED, COVERED))
 
 
 def texture_images(faces: Faces) -> Tensor:

@@ -10,19 +10,33 @@ from PIL import Image
 from PIL.ImageDraw import ImageDraw
 
 from facetorch.datasets import Record
-from facetorch.face import Faces, Status
-from facetorch.normalize.quality import SURE_MM
+from facetorch.face import Faces, Flaw, Status
 from facetorch.pictures.drawing import AMBER, FAINT, INK, RED, cross, font, write_line
 from facetorch.pictures.shading import shape_images, texture_images
+from facetorch.report.findings import lost_color, scan_note
 
 SIDE = 120  # of a face, in pixels
 TILE = (2 * SIDE, SIDE)
 GAP, LINE = 8, 15
-CELL = (TILE[0] + GAP, TILE[1] + 2 * LINE + GAP + 2)
+CELL = (TILE[0] + GAP, TILE[1] + 3 * LINE + GAP + 2)
 COLUMNS, ROWS = 8, 6
 PER_SHEET = COLUMNS * ROWS
 BLANK = "#f1f3f5"
-FAILURES = {Status.NO_FACE: "no face found", Status.AMBIGUOUS: "units or axes unclear", Status.UNREAD: "cannot be read"}
+FAILURES = {
+    Status.UNREAD: "cannot be read",
+    Status.NO_FACE: "no face found",
+    Status.AMBIGUOUS: "units or axes unclear",
+    Status.WRONG_SIZE: "not a head's size or shape",
+    Status.MISFIT: "fits too badly",
+}
+DOUBTS = {
+    Flaw.UNSURE: "maybe no face",
+    Flaw.MISFIT: "bad fit",
+    Flaw.SIZE: "odd size",
+    Flaw.PROPORTIONS: "stretched",
+    Flaw.HIDDEN: "mostly hidden",
+}
+LEAST_COVERED = 0.05  # the share of a face that is worth a remark
 
 
 @dataclass
@@ -34,6 +48,7 @@ class InspectedScan:
     name: str  # the end of the path that tells it from the others
     row: dict[str, Any]  # of scans.csv
     status: Status
+    flaws: Flaw
     residual_mm: float
     view: int
 
@@ -43,16 +58,35 @@ class InspectedScan:
 
     @property
     def doubtful(self) -> bool:
-        return not self.failed and not self.residual_mm <= SURE_MM
+        return bool(self.row["doubtful"])
 
     @property
     def verdict(self) -> str:
         verdict = "failed" if self.failed else f"misfit {self.residual_mm:.2f} mm"
         return verdict if self.record.nose is None else f"{verdict}, nose given"
 
-    def order(self) -> tuple[bool, float, int]:
-        """Failed scans, then the others, each from the worst fit. Unread scans have none, and come between."""
-        return not self.failed, 0 if math.isnan(self.residual_mm) else -self.residual_mm, self.index
+    @property
+    def note(self) -> str:
+        """Why it failed, or what was noticed in it."""
+        return self.row["reason"] or scan_note(self.row)
+
+    @property
+    def remarks(self) -> str:
+        """What was noticed, in as few words as fit under a tile."""
+        if self.failed:
+            return ""
+        remarks = [text for flaw, text in DOUBTS.items() if flaw in self.flaws]
+        if self.row["faces"] > 1:
+            remarks.append(f"{self.row['faces']} faces")
+        if lost_color(self.row):
+            remarks.append("colour left out")
+        if self.row["covered"] >= LEAST_COVERED:
+            remarks.append(f"{self.row['covered']:.0%} covered")
+        return ", ".join(remarks)
+
+    def order(self) -> tuple[bool, bool, float, int]:
+        """Failed scans, doubtful ones, then the others, each from the worst fit."""
+        return not self.failed, not self.doubtful, 0 if math.isnan(self.residual_mm) else -self.residual_mm, self.index
 
 
 class TileFile:
@@ -108,4 +142,5 @@ def sheet(scans: Sequence[InspectedScan], tiles: TileFile) -> Image.Image:
             draw.text((left + 6, top + 4), FAILURES[scan.status], RED, font(), stroke_width=2, stroke_fill="white")
         write_line(draw, left, top + SIDE + 1, f"#{scan.row['number']}  {scan.verdict}", TILE[0], colour)
         write_line(draw, left, top + SIDE + 1 + LINE, scan.name, TILE[0], FAINT)
+        write_line(draw, left, top + SIDE + 1 + 2 * LINE, scan.remarks, TILE[0], colour)
     return image

@@ -63,7 +63,10 @@ def evaluate(
     settings = plain({"method": method, "normalize": normalize, "protocol": protocol, "reporting": reporting})
     if data is None or path is not None:
         settings["dataset"] = plain(dataset or Auto())
-    experiment = Experiment(records, method, normalize, protocol, reporting, str(path or ""), flatten(settings))
+    skipped = (dataset or Auto()).skipped(path, records) if path else []
+    experiment = Experiment(
+        records, method, normalize, protocol, reporting, str(path or ""), flatten(settings), skipped
+    )
     experiment.check()
     execution = Execution(device=str(device), cache=cache or Cache())
     runtime = execution.start(progress=progress)

@@ -4,6 +4,7 @@ import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -22,6 +23,9 @@ from facetorch.metrics.settings import Reporting
 from facetorch.normalize import Normalize
 from facetorch.pipeline.faces import Loaded
 from facetorch.pipeline.runtime import Runtime
+from facetorch.report.findings import count_findings
+
+MOST_LISTED = 200  # of the skipped files
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +39,7 @@ class Experiment:
     reporting: Reporting
     data: str = ""  # where the records came from
     settings: Mapping[str, Any] = field(default_factory=dict)  # the above by dotted key, as results list them
+    skipped: Sequence[Path] = ()  # the files that the search for the records passed over
 
     def check(self) -> None:
         """Raise now for what would otherwise fail after the work."""
@@ -78,6 +83,8 @@ def run_info(
         "protocol_hash": experiment.protocol.split(experiment.records).hash(experiment.records),
         "fitted_on_test_data": on_test,
         "notes": notes,
+        "findings": count_findings(scans.rows, len(experiment.skipped)),
+        "skipped": [str(path) for path in experiment.skipped[:MOST_LISTED]],
         "unread": [scans.records[row].path for row in unread],
         "work": {"computed": dict(runtime.computed), "reused": dict(+runtime.reused)},
         "settings": dict(experiment.settings),

@@ -1,11 +1,12 @@
 """Records to normalised faces, through the cache. Threads read the next batch while the device works on this one."""
 
+import json
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -17,11 +18,16 @@ from facetorch.face import Faces
 from facetorch.normalize import Cloud, Normalize, normalize, prepare, scan_reports
 from facetorch.pipeline.runtime import Execution, Runtime
 from facetorch.pipeline.sources import Source, identify, readers_of
+from facetorch.report.findings import with_warnings
 from facetorch.storage.keys import code_versions, key, settings_key
 
 BATCH_SCANS = {"cpu": 16, "cuda": 128}
+ENTRY_FORMAT = 2  # of a face in the cache: the tensors of `Faces`, and the reader's warnings as JSON
 
-Found = Faces | Cloud | str  # a face from the cache, a scan to normalise, or why there is neither
+
+class Found(NamedTuple):
+    item: Faces | Cloud | str  # a face from the cache, a scan to normalise, or why there is neither
+    warnings: Sequence[str] = ()  # the reader's
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +85,7 @@ class _Loader:
         self.sources, self.settings, self.runtime = sources, settings, runtime
         readers = {type(reader): reader for reader in readers_of([source.record for source in sources])}
         versions: dict[type, dict[str, str]] = {kind: code_versions(reader) for kind, reader in readers.items()}
-        stage = key(settings_key(settings), runtime.device.type)
+        stage = key(settings_key(settings), runtime.device.type, ENTRY_FORMAT)
         self.keys = [key(source.key, versions[type(source.record.reader)], stage) for source in sources]
 
     def read_ahead(self, pool: ThreadPoolExecutor) -> Iterator[tuple[list[int], list[Future[Found]]]]:
@@ -115,21 +121,22 @@ class _Loader:
     def _find(self, index: int) -> Found:
         cached = self.runtime.cache.get("faces", self.keys[index])
         if cached is not None:
-            return Faces(**cached)
+            warnings = json.loads(cached.pop("warnings").numpy().tobytes())
+            return Found(Faces(**cached), warnings)
         source = self.sources[index]
         try:
             scan = source.record.read()
             source.check()
-            return prepare(scan)
+            return Found(prepare(scan), scan.warnings)
         except (ScanError, OSError) as error:
-            return str(error)
+            return Found(str(error))
         except Exception as error:  # a library's parser may raise anything, and one scan must not stop a run
-            return f"{source.record.path}: {type(error).__name__}: {error}"
+            return Found(f"{source.record.path}: {type(error).__name__}: {error}")
 
     def finish(self, indices: list[int], futures: list[Future[Found]]) -> Loaded:
         runtime, keys = self.runtime, [self.keys[i] for i in indices]
         with runtime.timing("read"):
-            found = [future.result() for future in futures]
+            found, warnings = zip(*(future.result() for future in futures), strict=True)
         parts = {place: item for place, item in enumerate(found) if isinstance(item, Faces)}
         runtime.reused["faces"] += len(parts)
         if new := [place for place in range(len(found)) if place not in parts]:
@@ -139,11 +146,13 @@ class _Loader:
                 for row, place in enumerate(new):
                     parts[place] = fresh[row : row + 1]
                     if clouds[row] is not None:  # a failure to read may pass, so it is never kept
-                        runtime.cache.put("faces", keys[place], parts[place].tensors())
+                        text = torch.frombuffer(bytearray(json.dumps(warnings[place]).encode()), dtype=torch.uint8)
+                        runtime.cache.put("faces", keys[place], parts[place].tensors() | {"warnings": text})
                         runtime.computed["faces"] += 1
         faces = Faces.cat([parts[place] for place in range(len(found))])
         records = [self.sources[index].record for index in indices]
-        rows = [{"path": record.path} | report for record, report in zip(records, scan_reports(faces), strict=True)]
+        reports = map(with_warnings, scan_reports(faces), warnings)
+        rows = [{"path": record.path} | report for record, report in zip(records, reports, strict=True)]
         for row_of_scan, item in zip(rows, found, strict=True):
             if isinstance(item, str):
                 row_of_scan["reason"] = item

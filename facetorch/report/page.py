@@ -10,11 +10,12 @@ from facetorch.metrics.rates import MEASURED
 from facetorch.metrics.scores import Scores
 from facetorch.metrics.worst_errors import worst_errors
 from facetorch.report import tables
+from facetorch.report.findings import scan_note
 from facetorch.report.formats import printable, setting_text
 from facetorch.report.tables import Metrics
 from facetorch.storage.keys import flatten
 
-SHOWN_ELSEWHERE = (*MEASURED, "settings", "versions", "notes", "unread")
+SHOWN_ELSEWHERE = (*MEASURED, "settings", "versions", "notes", "unread", "findings", "skipped")
 
 
 @cache
@@ -48,6 +49,7 @@ def render(scores: Scores, scans: Sequence[Mapping[str, Any]], metrics: Metrics,
         scores=scores,
         figures=figures,
         failed=[row for row in scans if row.get("status") == "failed"],
+        noted=[(row, scan_note(row)) for row in scans if row.get("status") != "failed" and scan_note(row)],
         channel=channel,
         misses=misses,
         lookalikes=lookalikes,

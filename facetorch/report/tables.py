@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from facetorch.report.findings import findings_text
 from facetorch.report.formats import ROW_NORMALIZED, UNSUPPORTED, Cell, Table, as_text
 
 Metrics = Mapping[str, Any]
@@ -88,6 +89,9 @@ def remarks(metrics: Metrics) -> list[str]:
             f"{enrol['failed']} of {enrol['scans']} gallery scans and {acquire['failed']} of {acquire['scans']} "
             "probes failed. Their genuine pairs count as misses; scans.csv gives the reasons."
         )
+    findings = findings_text(metrics.get("findings", {}))
+    if findings:
+        lines.append(f"{findings} report.html lists them.")
     entries = {channel: groups["all"] for channel, groups in metrics["scores"].items()}
     usual = min(entry["failed_genuine_pairs"] for entry in entries.values()) if failed else 0
     for channel, entry in entries.items():  # as when some scans have no texture

@@ -10,6 +10,7 @@ import pandas as pd
 
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import read_metrics
+from facetorch.report.findings import LABELS, findings_text
 from facetorch.report.formats import ROW_NORMALIZED, UNSUPPORTED, Cell, Table, setting_text
 from facetorch.report.tables import SYNTHETIC, Metrics, percent, rate_names
 from facetorch.storage.jobs import CLAIM, read_claim, reason, state
@@ -72,6 +73,7 @@ def _read_job(folder: Path) -> JobRow:
     unsupported = [f"{prefix}.{name}" for prefix, rates in _rates(metrics) for name in rates["unsupported"]]
     job.about |= {name: metrics.get(name) for name in ("device", "matcher", "synthetic", "protocol_hash")}
     job.about["failed_scans"] = sum(side["failed"] for side in metrics["failures"].values())
+    job.about |= metrics.get("findings", {})
     job.about |= {"unsupported": " ".join(unsupported), "row_normalized": " ".join(metrics["row_normalized"])}
     return job
 
@@ -155,6 +157,9 @@ class Summary:
         notes = ["Rates in percent, as the mean and standard deviation over seeds. Seconds: describing and matching."]
         if self.synthetic:
             notes.append(SYNTHETIC)
+        findings = findings_text({name: max(job.about.get(name, 0) for job in self.jobs) for name in LABELS})
+        if findings:
+            notes.append(f"{findings} These are the most in any job; summary.csv has each job's.")
         for job in self.jobs:
             if job.status != "ok":
                 notes.append(f"{job.about['job']}: {job.status}; {job.about['error'] or 'repeat the sweep to resume'}")

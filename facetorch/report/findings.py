@@ -1,0 +1,50 @@
+"""What a user should know about scans that did not fail: doubtful fits, several faces, and colour that was left out."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+Row = Mapping[str, Any]  # of scans.csv, as `scan_reports` makes it
+
+LABELS = {
+    "doubtful": "Doubtful fits",
+    "several_faces": "Scans with several faces (the nearest was used)",
+    "color_left_out": "Scans whose colour was left out",
+    "skipped_files": "Files that were skipped as not scans",
+}
+
+
+def with_warnings(row: Row, warnings: Sequence[str]) -> dict[str, Any]:
+    """`row` with a reader's `Scan.warnings` before those of the normalisation."""
+    return {**row, "warning": "; ".join(filter(None, [*warnings, row["warning"]]))}
+
+
+def lost_color(row: Row) -> bool:
+    """A warning mentions colour only to say why it was left out."""
+    return "colour" in row["warning"]
+
+
+def count_findings(rows: Iterable[Row], skipped_files: int = 0) -> dict[str, int]:
+    """By the keys of `LABELS`. Failed scans are counted elsewhere."""
+    found = [row for row in rows if row["status"] != "failed"]
+    return {
+        "doubtful": sum(row["doubtful"] for row in found),
+        "several_faces": sum(row["faces"] > 1 for row in found),
+        "color_left_out": sum(map(lost_color, found)),
+        "skipped_files": skipped_files,
+    }
+
+
+def findings_text(counts: Mapping[str, int]) -> str:
+    """A short sentence for each count that is not 0."""
+    return " ".join(f"{label}: {counts[name]:,}." for name, label in LABELS.items() if counts.get(name))
+
+
+def scan_note(row: Row) -> str:
+    """All that was found about one scan, or nothing. The cells may be text, and an older run lacks them."""
+    notes = []
+    if int(row.get("faces") or 0) > 1:
+        notes.append(f"it holds {row['faces']} faces, and the nearest was used")
+    if row.get("warning"):
+        notes.append(row["warning"])
+    prefix = "doubtful fit: " if str(row.get("doubtful")) == "True" else ""
+    return prefix + "; ".join(notes)
