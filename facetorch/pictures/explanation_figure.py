@@ -1,5 +1,6 @@
 """An explanation's picture. As in Mian's figures 3 to 6, the probe is above and the gallery scan below."""
 
+import textwrap
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -23,7 +24,7 @@ FACE, MAP, PATCH, MARGIN, LEAST_WIDTH = 1.14, 1.4, 0.86, 0.12, 4.6  # widths, in
 HEAD, LINE, BODY = 0.56, 0.11, 2.46  # heights
 TOP, MIDDLE, BOTTOM, FOOT = -0.68, -1.24, -1.8, -2.36  # from the top of the body
 LEAST_SCALE_MM = 4  # so that noise does not look like a difference
-NAME_CHARACTERS = 84
+NAME_CHARACTERS, NOTE_CHARACTERS = 84, 105
 
 
 def canvas(width: float, height: float) -> tuple[Figure, Axes]:
@@ -43,7 +44,7 @@ def draw(explanations: Sequence[Explanation]) -> Figure:
         if height:
             axes.axhline(-height, color="0.8", linewidth=0.8)
         width = max(width, _Row(axes, each, -height - HEAD, explanations).draw())
-        height += HEAD + BODY + LINE * len(each.notes) + MARGIN
+        height += HEAD + BODY + LINE * len(_note_lines(each)) + MARGIN
     figure.set_size_inches(width * UNIT_INCHES, height * UNIT_INCHES)
     axes.set(xlim=(0, width), ylim=(-height, 0))
     return figure
@@ -68,8 +69,8 @@ class _Row:
         write(self.top + 0.28, f"Distances:  {printable(headline(each))}", INK, fontsize=10)
         write(self.top + 0.15, f"Above: {_short(each.names[0])}")
         write(self.top + 0.05, f"Below: {_short(each.names[1])}")
-        for at, note in enumerate(each.notes):
-            write(self.top - BODY - LINE * (at + 0.5), printable(note), AMBER)
+        for at, note in enumerate(_note_lines(each)):
+            write(self.top - BODY - LINE * (at + 0.5), note, AMBER)
 
         matches = {name: part for name, part in each.parts.items() if isinstance(part, Matches)}
         patches = {name: part for name, part in matches.items() if part.patches is not None}
@@ -166,6 +167,10 @@ class _Row:
 def _gap(each: Explanation) -> np.ma.MaskedArray:
     """The probe's heights minus the gallery scan's, where both have a face."""
     return np.ma.masked_array((each.faces.depth[0] - each.faces.depth[1]).numpy(), ~each.faces.mask.all(0).numpy())
+
+
+def _note_lines(each: Explanation) -> list[str]:
+    return [line for note in each.notes for line in textwrap.wrap(printable(note), NOTE_CHARACTERS)]
 
 
 def _short(text: str) -> str:

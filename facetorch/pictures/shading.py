@@ -35,7 +35,8 @@ def painted(light: Tensor, paint: Tensor, colours: tuple[Colour, ...], backgroun
 
 def shape_images(faces: Faces) -> Tensor:
     """uint8 [B, H, W, 3]: the lit surface, blue where it was filled in, and orange where it was covered."""
-    paint = faces.mask.int() * (2 - faces.measured.int() + faces.covered.int())  # 1 measured, 2 filled, 3 covered
+    paint = faces.mask.int() * (2 - faces.measured.int())  # 1 where measured, and 2 where filled in
+    paint = paint.masked_fill(faces.covered, 3)
     return painted(brightness(faces.depth, float(faces.pixel_mm[0])), paint, (CLAY, FILLED, COVERED))
 
 

@@ -9,6 +9,7 @@ LABELS = {
     "doubtful": "Doubtful fits",
     "several_faces": "Scans with several faces (the nearest was used)",
     "color_left_out": "Scans whose colour was left out",
+    "other_warnings": "Scans with other warnings",
     "skipped_files": "Files that were skipped as not scans",
 }
 
@@ -19,8 +20,8 @@ def with_warnings(row: Row, warnings: Sequence[str]) -> dict[str, Any]:
 
 
 def lost_color(row: Row) -> bool:
-    """A warning mentions colour only to say why it was left out."""
-    return "colour" in row["warning"]
+    """Readers and the normalisation say so in the same words."""
+    return "its colour is left out" in row["warning"]
 
 
 def count_findings(rows: Iterable[Row], skipped_files: int = 0) -> dict[str, int]:
@@ -30,6 +31,7 @@ def count_findings(rows: Iterable[Row], skipped_files: int = 0) -> dict[str, int
         "doubtful": sum(row["doubtful"] for row in found),
         "several_faces": sum(row["faces"] > 1 for row in found),
         "color_left_out": sum(map(lost_color, found)),
+        "other_warnings": sum(bool(row["warning"]) and not row["doubtful"] and not lost_color(row) for row in found),
         "skipped_files": skipped_files,
     }
 

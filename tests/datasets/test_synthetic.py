@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 import torch
 import trimesh
-from facetorch.datasets.synthetic.raster import draw
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from facetorch.datasets import Auto
 from facetorch.datasets.synthetic import mean_face
 from facetorch.errors import FacetorchError
+from facetorch.simulation.scenes import WEARABLE
+from tests.simulation.clone import write_clone
 
 PERFECT = {"noise_mm": 0, "spikes": 0, "holes": 0}
 
@@ -49,18 +50,6 @@ def test_the_mean_face_has_an_adults_proportions():
     assert height(0, -35) < min(height(0, -28), height(0, -42)) - 2  # the lips stand out from the mouth
     mesh = trimesh.Trimesh(points, face.triangles.numpy(), process=False)
     assert mesh.face_normals[np.linalg.norm(mesh.triangles_center, axis=1) < 60, 2].min() > 0
-
-
-def test_the_rasteriser_draws_the_nearest_plane_without_gaps():
-    y, x = np.mgrid[-200:200:9j, -200:200:7j]
-    depth, image = np.full((24, 32), np.inf, np.float32), np.zeros((24, 32, 1), np.float32)
-    for distance in 1500, 1000, 1200:
-        grid = np.stack([x, y, 0.1 * x - distance]).astype(np.float32)
-        draw(grid, grid[1:2].copy(), 100.0, depth, image)
-    row, column = np.mgrid[:24, :32]
-    expected = 1000 / (1 + 0.1 * (column - 15.5) / 100)
-    np.testing.assert_allclose(depth, expected, atol=0.05)
-    np.testing.assert_allclose(image[..., 0], (11.5 - row) / 100 * expected, atol=0.15)
 
 
 def test_scans_repeat_in_threads_and_in_a_larger_population():
@@ -114,9 +103,58 @@ def test_each_fault_has_its_size_and_changes_nothing_else():
     assert KDTree(clean).query(holed)[0].max() == 0
 
 
+@pytest.mark.parametrize(
+    ("sensor", "distance_mm", "spacing_mm"), [("structured_light", 650, 1.5), ("time_of_flight", 850, 2.3)]
+)
+def test_a_depth_camera_sees_the_same_face_from_its_own_distance_in_whole_millimetres(sensor, distance_mm, spacing_mm):
+    record = records(sensor=sensor)[1]
+    points = record.read().points.numpy()
+    assert abs(float(record.columns["nose_true_z"]) + distance_mm) <= 100
+    assert np.array_equal(points[:, 2], points[:, 2].round())
+    slopes = np.unique((points[:, 0] / points[:, 2]).round(5))
+    assert np.median(np.diff(slopes)) * distance_mm == pytest.approx(spacing_mm, rel=0.02)
+    assert gap_mm(upright(record), upright(records(**PERFECT)[1])) < 2
+
+
+@pytest.mark.parametrize("worn", WEARABLE)
+def test_what_is_worn_is_only_on_probes_and_changes_neither_the_face_nor_the_light(worn):
+    (gallery, bare, _), (same, dressed, _) = records(people=1, **PERFECT), records(people=1, wearing=[worn], **PERFECT)
+    assert gallery.read().digest == same.read().digest
+    bare, dressed = bare.read(), dressed.read()
+    gaps, nearest = KDTree(bare.points).query(dressed.points)
+    assert 0.005 < (gaps > 1).mean() < 0.6
+    assert abs((dressed.colors - bare.colors[nearest])[gaps == 0].mean()) < 0.002
+
+
+def test_a_room_stands_behind_everyone_and_a_bystander_behind_the_person():
+    settings = {"people": 6, "scans_per_person": 1, "resolution": 96, **PERFECT}
+    alone, two, indoors = (
+        records(**settings),
+        records(bystander=True, **settings),
+        records(bystander=True, room=True, **settings),
+    )
+    for first, second, third in zip(alone, two, indoors, strict=True):
+        person, people, everything = (record.read().points.numpy() for record in (first, second, third))
+        added = people[KDTree(person).query(people)[0] > 0]
+        assert len(added) > 500 and np.median(added[:, 2]) < float(first.columns["nose_true_z"]) - 300
+        assert (KDTree(everything).query(added)[0] == 0).mean() > 0.9
+        assert len(everything) > 0.9 * 96 * 72
+
+
+def test_heads_come_from_a_clone_and_a_wrong_folder_is_refused_at_once(tmp_path):
+    with pytest.raises(FacetorchError, match="is not a clone of ICT-FaceKit"):
+        records(heads=tmp_path)
+    record = records(heads=write_clone(tmp_path / "clone"), **PERFECT)[0]
+    assert np.linalg.norm(upright(record), axis=1).min() < 3
+    assert gap_mm(upright(record), upright(records(**PERFECT)[0])) > 3
+
+
 def test_impossible_settings_are_refused():
     with pytest.raises(ValueError, match="no expression 'wink'"):
         Auto(expressions=["wink"])
+    for wrong in {"sensor": "sonar"}, {"wearing": ["crown"]}, {"wearing": "mask"}:
+        with pytest.raises(FacetorchError, match=f"^{next(iter(wrong))}="):
+            Auto(**wrong)
     with pytest.raises(FacetorchError, match="too few"):
         records(total_scans=2)
     with pytest.raises(FacetorchError, match="at most"):

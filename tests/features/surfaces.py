@@ -41,7 +41,7 @@ def make_faces(depth, grey=None, pixel_mm=1.0, radius_mm=75.0, device="cpu"):
     mask = torch.tensor(np.hypot(*grid_mm(size, pixel_mm)) < radius_mm).repeat(count, 1, 1)
     colors = torch.zeros(depth.shape, dtype=torch.uint8) if grey is None else torch.tensor(np.array(grey))
     zeros = torch.zeros(count, dtype=torch.int64)
-    return Faces(
+    return Faces.from_images(
         depth=depth,
         mask=mask,
         measured=mask.clone(),

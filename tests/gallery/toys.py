@@ -63,7 +63,7 @@ def faces_of(people, take=0, textured=True, noise=0.1):
 
     depth, grey = interpolate(torch.stack([pictures(person) for person in people]), SIDE).unbind(1)
     count = len(depth)
-    return Faces(
+    return Faces.from_images(
         depth=depth,
         mask=torch.ones_like(depth, dtype=torch.bool),
         measured=torch.ones_like(depth, dtype=torch.bool),

@@ -153,7 +153,8 @@ def test_a_blank_texture_or_the_smallest_patch_is_still_drawn(tmp_path):
     first, second = study.scans()[:2]
     blank = facetorch.Scan(second.points, torch.full_like(second.points, 0.5))
     found = facetorch.explain(first, blank)
-    assert len(found.parts["texture"].distances) == 0
+    assert "texture" not in found.parts
+    assert "gallery scan: its colour is left out, because it is blank on the face." in found.notes
     tiny = facetorch.explain(first, second, PatchChannel(patches=Patches(samples=3, count=1, radius_mm=1), best=1))
     found.save(tmp_path / "both.png", tiny)
     assert (tmp_path / "both.png").stat().st_size > 10_000

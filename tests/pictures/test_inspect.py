@@ -157,7 +157,7 @@ def test_raw_views_give_the_nose_in_the_files_own_units_and_axes(axes, unit_mm):
 
 def test_a_given_nose_zooms_a_room_in():
     scan, nose = study.scans()[0], true_nose(0)
-    wall = torch.cartesian_prod(*[torch.linspace(-1500, 1500, 150)] * 2, torch.tensor([nose[2] - 900]).float())
+    wall = torch.cartesian_prod(*[torch.linspace(-1500, 1500, 400)] * 2, torch.tensor([nose[2] - 900]).float())
     room = prepare(facetorch.Scan(torch.cat([scan.points, wall]), nose=tuple(nose)))
     assert raw_views.raw_views(room, np.eye(3))[0].side > 3000
     assert raw_views.raw_views(room, np.eye(3), zoom=250)[0].side < 600

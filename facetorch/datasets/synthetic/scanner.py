@@ -12,7 +12,7 @@ from pydantic import Field
 from facetorch.scan import Scan
 from facetorch.settings import Settings
 from facetorch.simulation import scenes
-from facetorch.simulation.heads import BuiltInHeads
+from facetorch.simulation.heads import BuiltInHeads, Head, HeadModel
 from facetorch.simulation.ict import Clone, load_ict
 from facetorch.simulation.render import Camera, Light
 from facetorch.simulation.sensors import TYPICAL, Sensor, SensorKind
@@ -20,7 +20,10 @@ from facetorch.simulation.sensors import TYPICAL, Sensor, SensorKind
 Wearable = Literal["beard", "mask", "glasses", "sunglasses", "hand", "hat", "long_hair", "big_hair"]
 
 FIRST_TURN_DEG = 8  # people face the camera for their first scan
-PERSON, DAY, PLACE, SENSOR, SURROUNDINGS = range(5)  # separate random streams, so that one setting changes one thing
+BEHIND_MM = (300, 450)  # how far the bystander stands behind the person
+COLLAR_MM = -135  # below the nose tip
+# Separate random streams, so that one setting changes one thing.
+PERSON, DAY, PLACE, SENSOR, LIGHT, BYSTANDER, ROOM = range(7)
 
 
 @dataclass(frozen=True)
@@ -64,20 +67,17 @@ class Scanner(Settings):
     def read(self, path: str, texture: str = "") -> Scan:
         sitting, sensor = Sitting.named(path), self._sensor()
         model = BuiltInHeads() if self.heads is None else load_ict(self.heads)
-        day, around = self._random(sitting, DAY), self._random(sitting, SURROUNDINGS)
+        day = self._random(sitting, DAY)
         head = model.head(self._random(sitting, PERSON), day, sitting.expression, colored=True)
         nose, angles = self.placement(sitting)
         wearing = self.wearing if sitting.take else ()
-        people = [scenes.person(head, nose, angles.tolist(), day, wearing)]
+        people = [scenes.person(_above_collar(head), nose, angles.tolist(), day, wearing)]
         if self.bystander:
-            beside = around.choice([-1, 1]) * around.uniform(190, 215), around.normal(0, 20), -around.uniform(300, 450)
-            other = model.head(around, around, "neutral", colored=True)
-            people.append(scenes.person(other, nose + beside, around.normal(0, 8, 3).tolist(), around))
-        things = scenes.room(around, nose) if self.room else []
+            people.append(_bystander(model, nose, self._random(sitting, BYSTANDER)))
+        rearmost = nose - (0, 0, max(BEHIND_MM)) if self.bystander else nose
+        things = scenes.room(self._random(sitting, ROOM), rearmost) if self.room else []
 
-        lamp = np.array([day.normal(0, 0.22), day.normal(0.2, 0.12), 1])
-        lamp *= day.uniform(0.3, 0.5) / np.linalg.norm(lamp)
-        light = Light(tuple(lamp), ambient=day.uniform(0.35, 0.55))
+        light = _light(self._random(sitting, LIGHT))
         width, height = self.resolution, self.resolution * 3 // 4
         camera = Camera(width, height, sensor.distance_mm / sensor.spacing_mm, ((width - 1) / 2, (height - 1) / 2))
         scan = scenes.capture(people, things, camera, sensor, self._random(sitting, SENSOR), light)
@@ -99,3 +99,22 @@ class Scanner(Settings):
     def _random(self, sitting: Sitting, stream: int) -> Generator:
         take = 0 if stream == PERSON else sitting.take
         return np.random.default_rng([stream, take, *sitting.subject.encode(), 256, self.seed])
+
+
+def _above_collar(head: Head) -> Head:
+    """ICT-FaceKit's heads are busts, whose shoulders would turn with them and show through the shirt."""
+    triangles = head.mesh.triangles
+    kept = (head.places[:, 1] > COLLAR_MM)[triangles].any(1)
+    return replace(head, mesh=replace(head.mesh, triangles=triangles[kept]))
+
+
+def _bystander(model: HeadModel, near: np.ndarray, random: Generator) -> scenes.Person:
+    beside = random.choice([-1, 1]) * random.uniform(190, 215), random.normal(0, 20), -random.uniform(*BEHIND_MM)
+    head = _above_collar(model.head(random, random, "neutral", colored=True))
+    return scenes.person(head, near + beside, random.normal(0, 8, 3).tolist(), random)
+
+
+def _light(random: Generator) -> Light:
+    lamp = np.array([random.normal(0, 0.22), random.normal(0.2, 0.12), 1])
+    lamp *= random.uniform(0.3, 0.5) / np.linalg.norm(lamp)
+    return Light(tuple(lamp), ambient=random.uniform(0.35, 0.55))
