@@ -40,6 +40,10 @@ def test_a_numba_twin_serves_a_cpu_unless_switched_off(twin_module):
     assert run(values) == "twin"
 
 
+def test_a_twin_may_take_float64(twin_module):
+    assert twins(numba=twin_module(), float64=True)(step)(torch.zeros(1).double()) == "twin"
+
+
 def test_a_triton_twin_is_checked_once_and_needs_triton(twin_module, monkeypatch):
     checked_on = []
     kernel = Kernel(step, triton=twin_module(checked_on.append))

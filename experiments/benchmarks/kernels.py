@@ -19,7 +19,18 @@ from facetorch.methods.mian import PatchChannel, SiftChannel
 from facetorch.normalize import Normalize, normalize
 
 REPEATS = 5
-NORMALIZE_GROUP = ("transform", "within", "cells", "nearest", "total", "splat", "halve", "enlarge")
+NORMALIZE_GROUP = (
+    "depth_views",
+    "view_channels",
+    "cell_means",
+    "within",
+    "transform",
+    "rough_surface",
+    "normal_equations",
+    "principal_axes",
+    "resample",
+    "crop",
+)
 GRADIENT_GROUP = ("orientations", "descriptors")
 
 

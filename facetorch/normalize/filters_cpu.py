@@ -130,14 +130,21 @@ def fill(sums: Array, weight: Array, enough: F) -> None:
 
 
 @inline_jit
-def sample(pair: Array, column: F, row: F) -> tuple[F, F]:
-    """Bilinear lookup in two square images [2, H, H], which are 0 outside."""
-    size, first, second = pair.shape[1], F(0), F(0)
-    if -1 < column < size and -1 < row < size:
-        left, top = np.floor(column), np.floor(row)
-        for y, share_y in (int(top), F(1) - (row - top)), (int(top) + 1, row - top):
-            for x, share_x in (int(left), F(1) - (column - left)), (int(left) + 1, column - left):
-                if 0 <= x < size and 0 <= y < size:
-                    first += share_x * share_y * pair[0, U(y), U(x)]
-                    second += share_x * share_y * pair[1, U(y), U(x)]
-    return first, second
+def _either_side(place: F, size: int) -> tuple[U, U, F, F]:
+    """The pixels before and after `place`, and their shares, which are 0 for those outside."""
+    place = min(place, F(size)) if place > F(-1) else F(-1)
+    floor = np.floor(place)
+    before, last = np.int32(floor), size - 1
+    share_before = F(1) - (place - floor) if 0 <= before <= last else F(0)
+    share_after = place - floor if before < last else F(0)
+    return U(min(max(before, 0), last)), U(min(before + 1, last)), share_before, share_after
+
+
+@inline_jit
+def sample(images: Array, layer: int, column: F, row: F) -> F:
+    """Bilinear lookup in one of `images` [C, H, W], which is 0 outside."""
+    top, bottom, top_share, bottom_share = _either_side(row, images.shape[1])
+    left, right, left_share, right_share = _either_side(column, images.shape[2])
+    upper = images[layer, top, left] * left_share + images[layer, top, right] * right_share
+    lower = images[layer, bottom, left] * left_share + images[layer, bottom, right] * right_share
+    return upper * top_share + lower * bottom_share

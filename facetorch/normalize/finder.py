@@ -103,7 +103,9 @@ def _look(points: Tensor, rows: Tensor, views: Tensor) -> Sightings:
     answer = _answer(finder(points.device).locator, depth)
     pose, size, stretch = place(answer)
     strengths = torch.linalg.eigvalsh(stretch.nan_to_num(0, 0, 0)).abs()
-    skin = answer.skin_logits.sigmoid().where(max_pool2d(depth, 2).isfinite(), torch.nan)
+    nearest = torch.maximum(depth[:, ::2], depth[:, 1::2])  # of 2 x 2 pixels; `max_pool2d` is several times slower
+    nearest = torch.maximum(nearest[..., ::2], nearest[..., 1::2])
+    skin = answer.skin_logits.sigmoid().where(nearest > -torch.inf, torch.nan)
     size = (size * 1024).round() / 1024  # like the pose, so that the next view does not depend on the last bits
     return Sightings(rounded(pose) @ views, answer.face_logit, size, strengths.amax(1) / strengths.amin(1), skin, views)
 

@@ -45,7 +45,7 @@ def _normal_equations(
     products: Array,
 ) -> None:
     count = points.shape[1]
-    rows, weight = np.empty((UNKNOWNS + 1, count)), np.empty((1, count))[0]
+    rows, weight = np.empty((UNKNOWNS + 1, count)), np.empty(count)
     for mode in range(MODES):
         for i in range(count):
             rows[6 + mode, i] = (
@@ -64,7 +64,8 @@ def _normal_equations(
                 z += shape[mode] * modes[mode, 2, i]
             x, y, z = _turned(rotation, x, y, z)
             nx, ny, nz = _turned(rotation, normals[0, i], normals[1, i], normals[2, i])
-            height, seen = sample(surface, MIDDLE + (x + nose[0]) / PIXEL_MM, MIDDLE - (y + nose[1]) / PIXEL_MM)
+            across, down = MIDDLE + (x + nose[0]) / PIXEL_MM, MIDDLE - (y + nose[1]) / PIXEL_MM
+            height, seen = sample(surface, 0, across, down), sample(surface, 1, across, down)
             distance = (height / max(seen, 1e-3) - z - nose[2]) * max(nz, 0.3)
             rows[0, i], rows[1, i], rows[2, i] = y * nz - z * ny, z * nx - x * nz, x * ny - y * nx
             rows[3, i], rows[4, i], rows[5, i], rows[UNKNOWNS, i] = nx, ny, nz, distance

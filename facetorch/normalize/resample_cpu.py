@@ -160,9 +160,9 @@ def _splat_inliers(
     middle, per_mm = F(len(rough) // 2), F(0.5 / pixel_mm)
     for i in range(len(rows)):
         if keep[i] and rows[i] != OUTSIDE:
-            under, limit = sample(bounds, middle + points[0, i] * per_mm, middle - points[1, i] * per_mm)
-            rest = points[2, i] - under
-            if abs(rest) < limit:
+            across, down = middle + points[0, i] * per_mm, middle - points[1, i] * per_mm
+            rest = points[2, i] - sample(bounds, 0, across, down)
+            if abs(rest) < sample(bounds, 1, across, down):
                 row, column = U(rows[i]), U(columns[i])
                 sums[0, row, column] += _in_steps(rest)
                 counts[row, column] += F(1)
@@ -189,9 +189,9 @@ def _keep_sphere(mask: Array, height: Array, pixel_mm: float) -> None:
 
 def _extend(image: Array, measured: Array, weight: Array, mirror: bool) -> None:
     """Fills `image` [4, H, W] outside `measured`, of which `weight` holds every other row and column."""
-    small = image[:, ::2, ::2] * weight
+    small, guide = np.empty((2, len(image), *weight.shape), F)
+    _weighted_samples(image, weight, small, guide)
     if mirror:
-        guide = small + small[..., ::-1]
         fill(guide, weight + weight[:, ::-1], F(1))
         seam = weight - over_3x3(MINIMUM, weight, np.empty_like(weight))
         small -= guide
@@ -202,6 +202,19 @@ def _extend(image: Array, measured: Array, weight: Array, mirror: bool) -> None:
         fill(small, weight, F(1))
     for layer, smooth in zip(image, small, strict=True):
         _replace_outside(layer, measured, enlarge(smooth, *layer.shape))
+
+
+@exact_jit
+def _weighted_samples(image: Array, weight: Array, sums: Array, both_sides: Array) -> None:
+    """Fills `sums` from every other row and column, and `both_sides` with those plus their mirror image."""
+    size = len(weight)
+    for layer in range(len(image)):
+        for y in range(size):
+            for x in range(size):
+                sums[layer, y, x] = image[layer, 2 * y, 2 * x] * weight[y, x]
+        for y in range(size):
+            for x in range(size):
+                both_sides[layer, y, x] = sums[layer, y, x] + sums[layer, y, np.uint64(size - 1 - x)]
 
 
 @exact_jit

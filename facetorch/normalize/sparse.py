@@ -35,5 +35,6 @@ def with_triangles(scan: Scan, unit_mm: float) -> Scan:
 
 def _lonely_share(points: np.ndarray, voxel_mm: float) -> float:
     """Of the voxels that hold points: those with only one."""
-    _, counts = np.unique(np.floor(points * (1 / voxel_mm)) @ [1.0, 2.0**16, 2.0**32], return_counts=True)
-    return np.count_nonzero(counts == 1) / len(counts)
+    voxels = np.sort(np.floor(points * (1 / voxel_mm)) @ [1.0, 2.0**16, 2.0**32])
+    differs = np.concatenate([[True], voxels[1:] != voxels[:-1], [True]])
+    return np.count_nonzero(differs[:-1] & differs[1:]) / np.count_nonzero(differs[1:])

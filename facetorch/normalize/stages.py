@@ -27,7 +27,8 @@ MARGIN_MM = 15  # kept around the crop while the nose tip is still rough
 FIT_MM = 80  # the mean face is fitted this far from the nose tip, however small the crop
 MIN_MEASURED_MM2 = 1000
 LEAST_SCANS = 4  # for a thread of their own; with fewer, Python's overhead outweighs the arithmetic
-BYTES_PER_POINT, BYTES_PER_SCAN = 48, 2 << 20
+BYTES_PER_POINT = 48
+BYTES_PER_SCAN = {"cpu": 1 << 20, "cuda": 2 << 20}  # a CPU's kernels hold only one scan's intermediate images
 UNREAD = Cloud(torch.empty(3, 0, device="cpu"), None, np.zeros(3), np.zeros(3), None, 0)
 
 
@@ -64,7 +65,7 @@ def _gathered(parts: Iterator[Faces], rows: Tensor) -> Faces:
     faces, start = first.map(lambda value: value.new_empty(len(rows), *value.shape[1:])), 0
     for part in chain([first], parts):
         for name, value in part.tensors().items():
-            getattr(faces, name).index_copy_(0, rows[start : start + len(part)], value)
+            getattr(faces, name)[rows[start : start + len(part)]] = value
         start += len(part)
     return faces
 
@@ -73,7 +74,7 @@ def _batches(clouds: list[Cloud], device: torch.device, workers: int) -> Iterato
     """Even shares that fit the device. `clouds` come largest first, so that a huge one does not pad all the others."""
     start = 0
     while start < len(clouds):
-        room = batch_size(device, BYTES_PER_POINT * len(clouds[start]) + BYTES_PER_SCAN)
+        room = batch_size(device, BYTES_PER_POINT * len(clouds[start]) + BYTES_PER_SCAN[device.type])
         size = even_size(len(clouds), room, workers)
         yield clouds[start : start + size]
         start += size
@@ -135,15 +136,18 @@ def _normalize(clouds: list[Cloud], settings: Normalize, device: torch.device) -
     textured = colored & (color_flaws == 0)
     image[~ok, 0] = 0
     image[~textured, 1:] = 0
+    covered = cover.image(pose, grid) & ~measured
+    for pixels in (mask, measured, covered):
+        pixels[~ok] = False
 
     centre = tensor([cloud.centre for cloud in clouds])
     nose = torch.linalg.inv_ex(pose).inverse[:, :3, 3].where(~pinned[:, None], given) + centre
     has_size = ok | (status == Status.WRONG_SIZE)
     return Faces(
         depth=image[:, 0].contiguous(),
-        mask=mask & ok[:, None, None],
-        measured=measured & ok[:, None, None],
-        covered=cover.image(pose, grid) & ~measured & ok[:, None, None],
+        mask=mask,
+        measured=measured,
+        covered=covered,
         colors=image[:, 1:].round_().clamp_(0, 255).to(torch.uint8),
         textured=textured,
         pixel_mm=tensor([grid.pixel_mm] * len(clouds), torch.float32),

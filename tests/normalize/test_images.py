@@ -10,6 +10,8 @@ from facetorch.normalize import filters, rigid
 from facetorch.normalize.otsu import otsu_threshold
 from facetorch.normalize.raster import Grid, front_layer
 from facetorch.normalize.resample import resample
+from facetorch.normalize.sparse import with_triangles
+from facetorch.scan import Scan
 
 
 def hills(x, y):
@@ -83,6 +85,13 @@ def test_padding_is_not_surface():
     points = torch.tensor(np.hstack([cloud(1.0), np.full((3, 50), np.nan)]), dtype=torch.float32)
     keep = front_layer(points[None], 40)[0][0]
     assert keep[:-50].all() and not keep[-50:].any()
+
+
+def test_only_a_sparse_cloud_gets_triangles_not_a_dense_one_among_strays():
+    strays = np.random.default_rng(3).uniform(-200, 200, (3, 1500))
+    for points, sparse in (cloud(5.0), True), (cloud(15.0), True), (np.hstack([cloud(2.0), strays]), False):
+        scan = Scan(torch.tensor(points.T, dtype=torch.float32))
+        assert (with_triangles(scan, 1.0).triangles is not None) == sparse
 
 
 def test_otsu_equals_opencv(device):

@@ -8,6 +8,7 @@ import torch
 from facetorch.datasets import Auto
 from facetorch.face import Faces
 from facetorch.kernels import torch_forms
+from facetorch.networks.finder import cell_means, view_channels
 from facetorch.normalize import Normalize, fit, normalize
 from facetorch.normalize.cloud import within
 from facetorch.normalize.depth_views import depth_views
@@ -65,6 +66,13 @@ def test_moving_choosing_and_viewing_points_give_the_same_bits(clouds):
     assert_twin_agrees(lambda: transform(poses, points), 0)
     assert_twin_agrees(lambda: within(points, colors, 20 * random(5, 3), 50 + 50 * random(5)), 0)
     assert_twin_agrees(lambda: depth_views(rows, poses, points, (48, 64), 3.5, (-60.0, 20.0)), 0)
+
+
+def test_what_the_networks_see(clouds):
+    poses = torch.eye(4).expand(5, 4, 4)
+    depth = depth_views(torch.arange(5), poses, clouds[0], (64, 64), 3.5, (-220.0, 120.0))
+    assert_twin_agrees(lambda: view_channels(depth[:, :48], 8.0), 1e-6)
+    assert_twin_agrees(lambda: cell_means(view_channels(depth, 3.5)), 1e-4)
 
 
 @pytest.mark.parametrize("grid", [Grid(97, 2.0), Grid(40, 3.0)], ids=str)
