@@ -1,6 +1,8 @@
 """Frozen data that real results depend on, kept apart from the simulation so that editing it cannot change them.
 
-All three come from the synthetic heads of facetorch's first release (commit 0fa1897), and show no real person:
+`finder.safetensors` holds the face finder's weights; docs/reference/training.md says how they were trained.
+
+The other three come from the synthetic heads of facetorch's first release (commit 0fa1897), and show no real person:
 
 - `mean_face.npz`: the mesh of the average head, exactly.
 - `lattice_prior.npz`: `Population(people=12, scans_per_person=1, seed=7919)`, normalised with `pose="template"`,
