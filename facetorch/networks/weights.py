@@ -24,21 +24,25 @@ def save_weights(network: nn.Module, path: Path) -> None:
         file.write(safetensors.torch.save(tensors))
 
 
-def load_weights(network: Network, path: Path) -> Network:
+def load_weights(kind: type[Network], path: Path) -> Network:
+    """On the CPU."""
+    with torch.device("meta"):  # it draws no random numbers there
+        network = kind()
     try:
-        network.load_state_dict(safetensors.torch.load(path.read_bytes()))
+        tensors = safetensors.torch.load(path.read_bytes())
+        network.load_state_dict({name: tensor.float() for name, tensor in tensors.items()}, assign=True)
     except OSError as error:
         raise FacetorchError(f"{path}: cannot read these weights ({error.strerror})") from error
     except SafetensorError as error:
         raise FacetorchError(f"{path}: is damaged, or is not a safetensors file of weights") from error
     except RuntimeError as error:
-        raise FacetorchError(f"{path}: holds the weights of another network than {type(network).__name__}") from error
+        raise FacetorchError(f"{path}: holds the weights of another network than {kind.__name__}") from error
     return network
 
 
-def for_inference(network: Network, device: torch.device) -> Network:
+def load_for_inference(kind: type[Network], path: Path, device: torch.device) -> Network:
     """On `device`, without gradients, and with each batch normalisation folded into the convolution before it."""
-    network.eval().requires_grad_(False)
+    network = load_weights(kind, path).eval().requires_grad_(False)
     for layers in list(network.modules()):
         if isinstance(layers, nn.Sequential) and isinstance(layers[0], nn.Conv2d):
             layers[0], layers[1] = fuse_conv_bn_eval(layers[0], layers[1]), nn.Identity()

@@ -21,7 +21,7 @@ from facetorch.networks.finder import (
     Finder,
     pixel_places,
 )
-from facetorch.networks.weights import for_inference, load_weights
+from facetorch.networks.weights import load_for_inference
 from facetorch.normalize.depth_views import depth_views
 from facetorch.normalize.procrustes import place
 from facetorch.normalize.rigid import rounded, shifted
@@ -51,8 +51,7 @@ class Sightings(Batch):
 
 @cache
 def finder(device: torch.device) -> Finder:
-    with torch.device("cpu"), torch.random.fork_rng(devices=[]):
-        return for_inference(load_weights(Finder(), FINDER_WEIGHTS), device)
+    return load_for_inference(Finder, FINDER_WEIGHTS, device)
 
 
 def detect(points: Tensor, rows: Tensor, views: Tensor, shape: tuple[int, int]) -> tuple[Tensor, Tensor]:
@@ -85,9 +84,8 @@ def locate(points: Tensor, rows: Tensor, views: Tensor, centres: Tensor) -> Sigh
         if not len(again):
             break
         before = found[again]
-        after = _look(
-            points, rows[again], shifted(before.pose, -before.size[:, None] * centres.new_tensor(HEAD_CENTRE_MM))
-        )
+        from_the_front = shifted(before.pose, -before.size[:, None] * centres.new_tensor(HEAD_CENTRE_MM))
+        after = _look(points, rows[again], from_the_front)
         for name, value in after.tensors().items():
             getattr(found, name)[again] = value
         change = after.pose @ torch.linalg.inv_ex(before.pose).inverse
@@ -112,5 +110,6 @@ def _look(points: Tensor, rows: Tensor, views: Tensor) -> Sightings:
 
 def _answer(network: Callable[[Tensor], Answer], depth: Tensor) -> Answer:
     """torch convolves a batch of one in another way, which rounds differently; so that is run twice over."""
-    answer = network(depth.expand(max(len(depth), 2), -1, -1))
+    with torch.autocast(depth.device.type, enabled=False):
+        answer = network(depth.expand(max(len(depth), 2), -1, -1))
     return type(answer)(*(part[: len(depth)] for part in answer))
