@@ -131,5 +131,5 @@ def _read_triangles(path: Path) -> Array:
                 triangles += [(corners[0], corners[i], corners[i + 1]) for i in range(1, len(corners) - 1)]
     renumbered = np.full(VERTICES, -1, np.int32)
     renumbered[KEPT] = np.arange(len(KEPT))
-    corners = renumbered[triangles]
-    return corners[(corners >= 0).all(1)]
+    numbers = renumbered[triangles]
+    return numbers[(numbers >= 0).all(1)]

@@ -66,7 +66,7 @@ def hand(random: Generator) -> list[Mesh]:
     between = random.uniform
     parts = [ellipsoid((0, 0, 0), (42, 50, 14), 9, 3), rod((0, -55, 0), (0, -290, between(0, 130)), between(24, 34))]
     spread, curl = between(0, 0.5), between(0, 50)
-    for x in (-29, -10, 10, 29):
+    for x in (-29.0, -10.0, 10.0, 29.0):
         parts.append(rod((x, 42, 0), (x * (1 + 2 * spread), 120 - abs(x) / 2 - curl / 2, -curl), 9))
     side = random.choice([-1, 1])
     parts.append(rod((side * 36, -20, 0), (side * between(50, 90), 35, -10), 10))

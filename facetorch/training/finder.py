@@ -69,7 +69,7 @@ class FinderTask(Task, Simulator):
         heads, scenes, decoys = self._views(np.random.default_rng([1, 0]), VALIDATION_SCENES)
         return heads | scenes | decoys
 
-    def validate(self, network: nn.Module) -> dict[str, float]:
+    def measure(self, network: nn.Module) -> dict[str, float]:
         """For single looks of the locator: median errors, and the shares of wrong answers to "is it a face?"."""
         assert isinstance(network, Finder)
         batch = {name: tensor.to(network.locator.position.device) for name, tensor in self._validation.items()}

@@ -41,5 +41,5 @@ class Task(Settings):
         """Named scalars, whose sum is minimised."""
 
     @abstractmethod
-    def validate(self, network: nn.Module) -> dict[str, float]:
+    def measure(self, network: nn.Module) -> dict[str, float]:
         """Figures on data that `batches` never gives."""

@@ -61,7 +61,7 @@ def train(
                 bar.update()
                 if rank == 0 and (step % task.checkpoint_steps == 0 or step == task.steps):
                     with torch.no_grad():
-                        history.append({"step": step, **task.validate(network.eval())})
+                        history.append({"step": step, **task.measure(network.eval())})
                     save_checkpoint(out / CHECKPOINT, settings, history, network, optimizer)
                     if not quiet:
                         bar.write(figures_text(history[-1]), sys.stderr)

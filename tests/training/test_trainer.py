@@ -50,7 +50,7 @@ def test_the_loss_falls_and_the_weights_are_the_trained_ones(tmp_path, device, p
     assert [figures["step"] for figures in history] == [*range(7, 60, 7), 60]
     assert history[-1]["loss"] < history[0]["loss"] / 3
     with torch.no_grad():
-        again = task.validate(load_weights(task.network(), tmp_path / "out" / WEIGHTS).eval())
+        again = task.measure(load_weights(task.network(), tmp_path / "out" / WEIGHTS).eval())
     assert again["loss"] == pytest.approx(history[-1]["loss"], rel=0.02)
     if os.name == "posix":
         assert {stat.S_IMODE(path.stat().st_mode) for path in (tmp_path / "out").iterdir()} == {0o600}

@@ -31,7 +31,7 @@ class Mean(Task):
             os._exit(9)  # as a kill does, it lets nothing tidy up
         return {"error": (network(batch["images"])[:, 0] - 4 * batch["images"].mean((1, 2, 3))).square().mean()}
 
-    def validate(self, network):
+    def measure(self, network):
         return {"loss": float(self.losses(network, self.batches(1)[0])["error"])}
 
 
