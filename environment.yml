@@ -16,7 +16,8 @@ dependencies:
   - hydra-core>=1.3.2,<1.4
   - pydantic>=2.7
   - trimesh>=4.5
-  - pillow>=10.3
+  - pillow>=11
+  - pyyaml>=6
   - python-isal>=1.7
   - safetensors>=0.4
   - filelock>=3.15
@@ -28,4 +29,5 @@ dependencies:
   - pip
   - pip:
       - kornia>=0.10 # conda-forge's is older
+      - openexr>=3.3 # conda-forge's Python binding is older
       - -e .[joblib,slurm]

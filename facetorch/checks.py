@@ -17,11 +17,11 @@ R = TypeVar("R")
 
 # By the name of the class that was expected.
 ADVICE = {
-    "Scan": "facetorch.read_scan(path) reads one, and Scan.from_arrays(points) makes one",
+    "Scan": "facetorch.read_scan(path), Scan.from_arrays(points) and Scan.from_depth(depth, intrinsics) make one",
     "Faces": "facetorch.normalize.normalize(scans) makes them",
     "Features": "describe(faces) makes them",
     "Method": "for example facetorch.methods.lattice.LATTICE",
-    "PathLike": "give a path; Scan.from_arrays(points) makes a scan from an array",
+    "PathLike": "give a path; Scan.from_arrays(points) and Scan.from_depth(depth, intrinsics) make scans of arrays",
     "Tensor": "torch.as_tensor converts an array",
     "Training": "facetorch.Recognizer(method).fit(faces, subjects) makes one and fits on it",
     "Run": "facetorch.evaluate makes one, and Run.load(folder) reads one",

@@ -1,7 +1,9 @@
 """A raw scan, as its file holds it."""
 
 import hashlib
-from dataclasses import dataclass
+import math
+import numbers
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,6 +12,9 @@ import torch
 from torch import Tensor
 
 from facetorch.errors import ScanError
+from facetorch.rgbd.calibration import BAD_FIELDS, camera_from
+from facetorch.rgbd.camera import Camera, Size
+from facetorch.rgbd.frame import unproject
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +52,10 @@ class Scan:
         """
         points = _array(points)
         if points.ndim not in (2, 3) or points.shape[-1] != 3:
-            raise ScanError(f"points must have the shape [N, 3] or [H, W, 3], not {list(points.shape)}")
+            raise ScanError(
+                f"points must have the shape [N, 3] or [H, W, 3], not {list(points.shape)}; "
+                "Scan.from_depth(depth, intrinsics) takes a depth image"
+            )
         with np.errstate(over="ignore", invalid="ignore"):
             points = points.reshape(-1, 3).astype(np.float32, order="C")
         if colors is not None:
@@ -74,6 +82,28 @@ class Scan:
             triangles = uv = image = None
         rest: list[Any] = [None if part is None else torch.from_numpy(part) for part in (colors, triangles, uv, image)]
         return cls(torch.from_numpy(points), *rest)
+
+    @classmethod
+    def from_depth(cls, depth: Any, intrinsics: Any, colors: Any = None, depth_step_mm: float | None = None) -> Self:
+        """From a depth camera's frame, as arrays or tensors. The points have x right, y down and z away.
+
+        `depth` is [H, W], with 0, NaN or 65535 in its holes. `intrinsics` is [fx, fy, cx, cy], a 3x3 matrix, or a dict
+        such as a camera file holds, with its size, lens distortion and depth scale. `colors` is an RGB image of any
+        resolution; if it is not registered with the depth, it is left out and `warnings` says so. `depth_step_mm` is
+        what 1 means in `depth`, such as 1000 for metres; without it, normalisation finds the units.
+        """
+        values = _array(depth.filled(0) if isinstance(depth, np.ma.MaskedArray) else depth)
+        if values.ndim == 3 and 1 in (values.shape[0], values.shape[2]):
+            values = values[0] if values.shape[0] == 1 else values[..., 0]
+        if values.ndim != 2 or not values.size:
+            raise ScanError(
+                f"depth must be one image [H, W], not {list(values.shape)}; Scan.from_arrays takes points [H, W, 3]"
+            )
+        if depth_step_mm is not None and not (isinstance(depth_step_mm, numbers.Real) and 0 < depth_step_mm < math.inf):
+            raise ScanError(f"depth_step_mm must be a positive number, such as 1000 for metres, not {depth_step_mm!r}")
+        camera = _camera(intrinsics, (values.shape[1], values.shape[0]))
+        frame = unproject(values, camera, None if colors is None else _color_image(_array(colors)), depth_step_mm)
+        return replace(cls.from_arrays(frame.points, frame.colors), warnings=frame.warnings)
 
     @classmethod
     def from_trimesh(cls, geometry: Any) -> Self:
@@ -125,6 +155,31 @@ def _array(values: Any) -> np.ndarray:
     if array.dtype.kind not in "fiu":
         raise ScanError(f"expected an array of real numbers, not {array.dtype}; facetorch.read_scan reads a file")
     return array
+
+
+def _camera(intrinsics: Any, size: Size) -> Camera:
+    if isinstance(intrinsics, Camera):
+        return intrinsics
+    advice = "intrinsics must be [fx, fy, cx, cy], a 3x3 matrix, or a dict with fx, fy, cx and cy"
+    try:
+        camera = camera_from(intrinsics.tolist() if isinstance(intrinsics, Tensor) else intrinsics, size)
+    except BAD_FIELDS as error:
+        raise ScanError(f"{advice}: {error}") from error
+    if camera is None:
+        raise ScanError(advice)
+    return camera
+
+
+def _color_image(colors: np.ndarray) -> np.ndarray:
+    """[H, W, 3] uint8, from an image in any range that has its channels last or first."""
+    if colors.ndim == 3 and colors.shape[2] not in (3, 4) and colors.shape[0] in (3, 4):
+        colors = colors.transpose(1, 2, 0)
+    if colors.ndim != 3 or colors.shape[2] not in (3, 4) or not colors.size:
+        raise ScanError(f"colors must be an RGB image [H, W, 3], not {list(colors.shape)}")
+    if colors.dtype == np.uint8:
+        return np.ascontiguousarray(colors[..., :3])
+    height, width = colors.shape[:2]
+    return (_unit_colors(colors, height * width) * 255 + 0.5).astype(np.uint8).reshape(height, width, 3)
 
 
 def _filled(values: Any) -> Any:

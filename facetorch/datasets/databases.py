@@ -81,13 +81,18 @@ class Gavab(Database):
 
 
 class Bosphorus(Database):
-    """Bosphorus. Turned and occluded faces get no expression, so that `neutral` means N_N, as in the literature."""
+    """Bosphorus. Turned and occluded faces get no expression, so that `neutral` means N_N, as in the literature.
+
+    Scans of the class IGN, which its makers mark to be ignored, are left out.
+    """
 
     pattern = r"(?P<subject>bs\d+)_(?P<kind>[a-z]+)_(?P<code>\w+)_(?P<take>\d+)\.bnt"
     example = "bs000_N_N_0.bnt"
 
-    def label(self, record: Record, name: re.Match[str], data: Path) -> Record:
+    def label(self, record: Record, name: re.Match[str], data: Path) -> Record | None:
         kind, code = name["kind"].upper(), name["code"].lower()
+        if kind == "IGN":
+            return None
         expression = "action unit" if kind.endswith("AU") else {"N": "neutral", "E": code}.get(kind, "")
         pose = f"{kind}_{code}".lower() if kind in ("YR", "PR", "CR") else "frontal"
         role = "gallery" if kind == "N" and int(name["take"]) == 0 else ""

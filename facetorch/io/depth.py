@@ -1,6 +1,5 @@
 """Depth images, orthographic range images, and NumPy files of either or of points."""
 
-import re
 from pathlib import Path
 from typing import Literal
 
@@ -8,21 +7,21 @@ import numpy as np
 from pydantic import PositiveFloat
 
 from facetorch.errors import ScanError
-from facetorch.io.camera import Camera, read_camera
-from facetorch.io.companions import Companions, find, image_beside
-from facetorch.io.images import grid_colors, opened
+from facetorch.io import depth_table
+from facetorch.io.camera_files import camera_files, read_camera
+from facetorch.io.companions import Companions
+from facetorch.io.depth_images import has_16_bit_channels, read_exr, read_image, read_raw
+from facetorch.io.frame_names import color_image, named_depth, named_other_stream, named_range
+from facetorch.io.images import grid_scan, opened, read_texture
 from facetorch.io.limits import MAX_BYTES, MAX_POINTS, check_limit
 from facetorch.io.polygons import stack_columns
 from facetorch.io.xyz import LEAST_ROWS, MOST_COLUMNS, scan_from_rows
+from facetorch.rgbd.camera import Camera, Size
+from facetorch.rgbd.frame import check_bits
 from facetorch.scan import Scan
 from facetorch.settings import Settings
 
-_DEPTH_WORD = re.compile("depth|range", re.I)
-_COLOR_WORDS = ("color", "colour", "rgb", "portrait", "texture")
-_NOT_DEPTH = re.compile(
-    r"(?<![a-z])(ir|infrared|confidence|mask|landmarks?|colou?r|rgb|portrait|texture)[\W\d_]*$", re.I
-)
-_CAMERA_FILES = ("intrinsics.json", "intrinsic.json", "camera_intrinsic.json", "camera_intrinsics.json", "camera.json")
+_RAW_SUFFIXES = (".raw", ".bin")
 
 
 class DepthSettings(Settings):
@@ -33,101 +32,88 @@ class DepthSettings(Settings):
 
 
 def is_scan(path: Path) -> bool:
-    named_depth = bool(_DEPTH_WORD.search(path.stem))
-    if _NOT_DEPTH.search(path.stem) and not named_depth:
+    suffix = path.suffix.lower()
+    if named_other_stream(path):
         return False
-    if path.suffix.lower() == ".npy":
+    if suffix == ".npy":
         array = _mapped(path)
         kind = _array_kind(array)
         if kind == "points":
             return max(array.shape) >= LEAST_ROWS and array.dtype.kind == "f"  # integers would be a mesh's triangles
-        return kind is not None and (array.itemsize > 1 or named_depth)
+        return kind is not None and (array.itemsize > 1 or named_depth(path))
+    if suffix == ".exr":
+        return True
+    if suffix == ".bin":
+        return named_depth(path)
+    if suffix in (".raw", *depth_table.SUFFIXES):  # a wide table may also hold scores
+        return named_depth(path) or bool(camera_files(path))
     with opened(path) as image:
-        return image.mode.startswith(("I", "F")) or named_range(path)  # Texas 3DFRD's range images have 8 bits
-
-
-def named_range(path: Path) -> bool:
-    """As `a_range.png` and `aRange.png` are, and `orange.png` is not."""
-    return bool(re.search(r"(?:(?<![A-Za-z])(?i:range)|Range)$", path.stem))
+        if not has_16_bit_channels(image):
+            return image.mode.startswith(("I", "F")) or named_range(path)  # Texas 3DFRD's range images have 8 bits
+    return read_image(path).size > 0  # which raises for a colour picture
 
 
 def companions(path: Path) -> Companions:
-    """Colour is `a_color.png` for `a_depth.png`, `color/a.jpg` for `depth/a.png`, or `a.jpg` or `a_color.jpg`."""
     if path.suffix.lower() == ".npy" and _array_kind(_mapped(path)) == "points":
         return Companions()
-    folder, stem = path.absolute().parent, path.stem
-    swapped = [_DEPTH_WORD.sub(word, stem) for word in _COLOR_WORDS] if _DEPTH_WORD.search(stem) else []
-    bare = re.sub(r"[-_. ]?(depth|range)$", "", stem, flags=re.I)
-    texture = image_beside(folder, *swapped, *(f"{stem}_{word}" for word in _COLOR_WORDS))
-    if texture is None and _DEPTH_WORD.fullmatch(folder.name):
-        beside = (image_beside(folder.with_name(word), stem, *swapped) for word in (*_COLOR_WORDS, "image"))
-        texture = next(filter(None, beside), None)
-    if texture is None:
-        names = [name + suffix for name in (stem, bare) for suffix in (".jpg", ".jpeg", ".bmp", ".ppm", ".png")]
-        images = (find(folder, [name]) for name in names if name.casefold() != path.name.casefold())
-        texture = next((image for image in images if image and not _holds_depth(image)), None)
-    cameras = [find(folder, [f"{stem}.json", f"{bare}.json"])]
-    cameras += [find(parent, _CAMERA_FILES) for parent in [folder, *folder.parents][:3]]
-    return Companions((texture,), sidecars=tuple(filter(None, cameras)))
-
-
-def _holds_depth(path: Path) -> bool:
-    """A PNG of the same name as a depth array may be the same depth, or a grey preview of it."""
-    if path.suffix.lower() != ".png":
-        return False
-    with opened(path) as image:
-        return image.mode not in ("RGB", "RGBA")
+    return Companions((color_image(path),), sidecars=camera_files(path))
 
 
 def read(path: Path, found: Companions, settings: DepthSettings) -> Scan:
-    values = _read_array(path) if path.suffix.lower() == ".npy" else _read_image(path)
+    values = _read_values(path, found, settings)
     kind = _array_kind(values) if path.suffix.lower() == ".npy" else "depth"
     if kind == "points":
         return scan_from_rows(values if values.shape[1] <= MOST_COLUMNS else values.T)
     rows, columns = values.shape[:2]
     if kind == "grid":
-        return Scan.from_arrays(values, grid_colors(found.texture, rows, columns, np.arange(rows * columns)))
-
-    values = values.reshape(-1)
-    holes = (values == 0) | (values == 65535 if values.dtype.kind in "iu" else ~np.isfinite(values))
-    pixels = np.flatnonzero(~holes if settings.pixel_mm else ~holes & (values > 0))
-    depths = values.take(pixels).astype(np.float32)
+        return grid_scan(values, found.texture, rows, columns, np.arange(rows * columns))
+    values = values.reshape(rows, columns)
     if settings.pixel_mm:
-        if settings.depth_step_mm is None:
-            raise ScanError("a range image needs its depth scale: set dataset.reader.depth_step_mm")
-        row, column = np.divmod(pixels, columns)
-        z = depths * (settings.depth_step_mm if settings.nearer == "higher" else -settings.depth_step_mm)
-        points = stack_columns([column * settings.pixel_mm, (rows - 1 - row) * settings.pixel_mm, z])
-    else:
-        camera = _camera_for(found, settings, rows, columns)
-        points = camera.unproject(pixels, depths * (settings.depth_step_mm or camera.step_mm or 1), columns)
-    return Scan.from_arrays(points, grid_colors(found.texture, rows, columns, pixels))
+        return _range_scan(values, found.texture, settings.pixel_mm, settings)
+    if settings.depth_step_mm is None:
+        check_bits(values)  # before the camera is missed, since none would help
+    camera = _camera_for(path, found, settings, (columns, rows))
+    colors = read_texture(found.texture) if found.texture else None
+    return Scan.from_depth(values, camera, colors, settings.depth_step_mm)
 
 
-def _camera_for(found: Companions, settings: DepthSettings, rows: int, columns: int) -> Camera:
-    camera = Camera(*settings.intrinsics) if settings.intrinsics else read_camera(found.sidecars)
+def _read_values(path: Path, found: Companions, settings: DepthSettings) -> np.ndarray:
+    suffix = path.suffix.lower()
+    if suffix == ".npy":
+        return _read_array(path)
+    if suffix in _RAW_SUFFIXES:
+        camera = read_camera(path, found.sidecars, None, _given_camera(settings))
+        return read_raw(path, camera.size if camera else None)
+    if suffix in depth_table.SUFFIXES:
+        return depth_table.read_table(path)
+    return read_exr(path) if suffix == ".exr" else read_image(path)
+
+
+def _range_scan(values: np.ndarray, texture: Path | None, pixel_mm: float, settings: DepthSettings) -> Scan:
+    """From an orthographic image."""
+    if settings.depth_step_mm is None:
+        raise ScanError("a range image needs its depth scale: set dataset.reader.depth_step_mm")
+    rows, columns = values.shape
+    holes = (values == 0) | (values == 65535 if values.dtype.kind in "iu" else ~np.isfinite(values))
+    pixels = np.flatnonzero(~holes)
+    row, column = np.divmod(pixels, columns)
+    step_mm = settings.depth_step_mm if settings.nearer == "higher" else -settings.depth_step_mm
+    z = values.take(pixels).astype(np.float32) * step_mm
+    return grid_scan(stack_columns([column * pixel_mm, (rows - 1 - row) * pixel_mm, z]), texture, rows, columns, pixels)
+
+
+def _given_camera(settings: DepthSettings) -> Camera | None:
+    return Camera(*settings.intrinsics) if settings.intrinsics else None
+
+
+def _camera_for(path: Path, found: Companions, settings: DepthSettings, size: Size) -> Camera:
+    camera = read_camera(path, found.sidecars, size, _given_camera(settings))
     if camera is None:
         raise ScanError(
             "a depth image needs its camera: put intrinsics.json beside it, or set "
             "dataset.reader.intrinsics=[fx,fy,cx,cy] (dataset.reader.pixel_mm for an orthographic range image)"
         )
-    if camera.size not in (None, (columns, rows)):
-        raise ScanError(
-            f"it is {columns}x{rows}, but its camera file is for {'x'.join(map(str, camera.size or ()))}: "
-            "set dataset.reader.intrinsics=[fx,fy,cx,cy]"
-        )
     return camera
-
-
-def _read_image(path: Path) -> np.ndarray:
-    with opened(path) as image:
-        check_limit(image.width * image.height, MAX_POINTS, "points")
-        values = np.asarray(image.convert("RGB") if image.mode == "P" else image)
-    if values.ndim == 3:
-        if values.shape[2] > 2 and (values[..., 1:3] != values[..., :1]).any():
-            raise ScanError("it is a colour picture, not a depth image: save depth as one 16-bit channel")
-        values = values[..., 0]
-    return values
 
 
 def _array_kind(array: np.ndarray) -> Literal["points", "depth", "grid"] | None:

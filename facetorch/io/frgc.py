@@ -9,7 +9,7 @@ import numpy as np
 
 from facetorch.errors import ScanError
 from facetorch.io.companions import Companions, find, image_beside, stem_of
-from facetorch.io.images import grid_colors
+from facetorch.io.images import grid_scan
 from facetorch.io.limits import MAX_POINTS, check_length, check_limit, most_bytes, read_blocks
 from facetorch.io.polygons import stack_columns
 from facetorch.io.text import fill
@@ -45,7 +45,7 @@ def read(path: Path, found: Companions) -> Scan:
     flags, x, y, z = _planes(chain([first[header.end() :]], blocks), rows * columns)
     pixels = np.flatnonzero((flags != 0) & (z != _INVALID))
     points = stack_columns([plane.take(pixels) for plane in (x, y, z)])
-    return Scan.from_arrays(points, grid_colors(found.texture, rows, columns, pixels))
+    return grid_scan(points, found.texture, rows, columns, pixels)
 
 
 def _planes(blocks: Iterable[bytes], pixels: int) -> np.ndarray:

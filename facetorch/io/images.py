@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,8 @@ from PIL import Image, UnidentifiedImageError
 
 from facetorch.errors import ScanError
 from facetorch.io.limits import MAX_PIXELS, check_limit
-from facetorch.scan import finite
+from facetorch.rgbd.frame import resized
+from facetorch.scan import Scan, finite
 
 _DECODERS = ("PNG", "JPEG", "BMP", "PPM", "TIFF", "TGA", "WEBP")  # none of these starts another program
 
@@ -35,17 +37,13 @@ def read_texture(path: Path) -> np.ndarray:
         return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
-def grid_colors(path: Path | None, rows: int, columns: int, pixels: np.ndarray) -> np.ndarray | None:
-    """The colours [N, 3] of some `pixels` (row-major indices) of a grid, from an image that is registered with it."""
-    if path is None:
-        return None
-    image = read_texture(path)
-    height, width = image.shape[:2]
-    if (height, width) != (rows, columns):
-        if abs(width * rows / (height * columns) - 1) > 0.01:
-            raise ScanError(f"its texture {path.name} is {width}x{height}, which does not fit its {columns}x{rows}")
-        image = np.asarray(Image.fromarray(image).resize((columns, rows), Image.Resampling.BILINEAR))
-    return image.reshape(-1, 3).take(pixels, 0)
+def grid_scan(points: np.ndarray, texture: Path | None, rows: int, columns: int, pixels: np.ndarray) -> Scan:
+    """`points` at some `pixels` (row-major indices) of a grid, coloured by an image that is registered with it."""
+    if texture is None:
+        return Scan.from_arrays(points)
+    image, warnings = resized(read_texture(texture), (columns, rows))
+    colors = None if image is None else image.reshape(-1, 3).take(pixels, 0)
+    return replace(Scan.from_arrays(points, colors), warnings=tuple(warnings))
 
 
 def texture_map(

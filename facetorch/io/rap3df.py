@@ -6,13 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from facetorch.errors import ScanError
-from facetorch.io.camera import Camera
 from facetorch.io.companions import Companions, find
-from facetorch.io.images import grid_colors
+from facetorch.io.images import grid_scan
+from facetorch.rgbd.camera import Camera
 from facetorch.scan import Scan
 
 ROWS, COLUMNS = 149, 119
-CAMERA = Camera(fx=365, fy=365, cx=59, cy=74)  # the database stores none; these give life-size heads
+CAMERA = Camera(
+    fx=365, fy=365, cx=59, cy=74, size=(COLUMNS, ROWS)
+)  # the database stores none; these give life-size heads
 _TEXTURES = {r"(.*)k1_box_xyz_depth\.data": r"\1k1_box_xy.bmp", r"depth_(bgRm_.*)\.data": r"depth_rgb_\1.bmp"}
 
 
@@ -38,5 +40,5 @@ def read(path: Path, found: Companions) -> Scan:
     pixels = np.flatnonzero(codes)
     steps = codes[pixels].astype(np.float32)
     depths_mm = np.where(steps < 128, 512 + 4 * steps, 1024 + 8 * (steps - 128))
-    points = CAMERA.unproject(pixels, depths_mm, COLUMNS) * np.array([1, -1, -1], np.float32)
-    return Scan.from_arrays(points, grid_colors(found.texture, ROWS, COLUMNS, pixels))
+    points = CAMERA.unproject(pixels, depths_mm) * np.array([1, -1, -1], np.float32)
+    return grid_scan(points, found.texture, ROWS, COLUMNS, pixels)

@@ -1,7 +1,8 @@
-"""Choosing a parser by a file's name."""
+"""Choosing a parser by a file's name and, for tables, by their shape."""
 
 import logging
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,8 +17,10 @@ from isal import isal_zlib
 
 from facetorch.checks import checked
 from facetorch.errors import ScanError
-from facetorch.io import depth
-from facetorch.io.companions import Companions
+from facetorch.io import depth, depth_table
+from facetorch.io.companions import Companions, stem_of
+from facetorch.io.frame_names import named_depth
+from facetorch.io.xyz import LEAST_ROWS
 from facetorch.scan import Scan
 
 # The modules of this package that parse files, each imported when first needed. Each has `read(path, companions)`;
@@ -32,17 +35,19 @@ _SUFFIXES = {
     "off": (".off",),
     "pcd": (".pcd",),
     "rap3df": (".data",),
-    "depth": (".png", ".tif", ".tiff", ".pgm", ".npy"),
+    "depth": (".png", ".tif", ".tiff", ".pgm", ".pfm", ".exr", ".raw", ".bin", ".npy"),
     "xyz": (".xyz", ".xyz.gz", ".xyzn", ".xyzrgb", ".pts", ".csv", ".tsv", ".txt", ".asc"),
 }
 SCAN_SUFFIXES = tuple(chain.from_iterable(_SUFFIXES.values()))
+_LANDMARKS = re.compile(r"(?<!with.)(landmarks?|keypoints?|(?<![a-z])lmks?)[\W\d_]*(3d)?$", re.I)
+_MOST_LANDMARK_BYTES = 1 << 15
 AnyPath = str | os.PathLike[str]
 
 
 class FileReader(depth.DepthSettings):
     """Reads any supported file, in its own units and axes. Only depth and range images use the settings."""
 
-    stage_version: ClassVar[int] = 1  # of every format
+    stage_version: ClassVar[int] = 2  # of every format
 
     @checked
     def read(self, path: AnyPath, texture: AnyPath | None = "") -> Scan:
@@ -52,7 +57,7 @@ class FileReader(depth.DepthSettings):
             if image and not image.is_file():
                 raise ScanError(f"its texture {image} is missing")
             scan = depth.read(file, found, self) if module is depth else module.read(file, found)
-            if image and scan.colors is None:
+            if image and scan.colors is None and not scan.warnings:
                 raise ScanError(f"it has no texture coordinates with which to apply {image}")
         if found.missing:
             logging.getLogger(__name__).warning("%s names %s, which is missing", file, ", ".join(found.missing))
@@ -82,14 +87,29 @@ def is_scan(path: AnyPath) -> bool:
     A damaged scan counts, so that it is reported instead of overlooked.
     """
     file = Path(path)
-    module = _format_of(file)
-    if module is None or file.name.startswith((".", "~$")) or file.is_dir():
+    if file.name.startswith((".", "~$")) or _LANDMARKS.search(stem_of(file)) or file.is_dir():
         return False
     try:
         with _naming(file):
-            return not hasattr(module, "is_scan") or module.is_scan(file)
+            module = _format_of(file)
+            if module is None or (hasattr(module, "is_scan") and not module.is_scan(file)):
+                return False
     except ScanError:
-        return "depth" in file.stem.lower() or depth.named_range(file) or file.suffix.lower() == ".npy"
+        return named_depth(file) or file.suffix.lower() == ".npy"
+    return module is depth or not _is_few_points(file)
+
+
+def _is_few_points(path: Path) -> bool:
+    """Whether it is a sound file of too few points for a surface, as landmarks are."""
+    try:
+        if path.stat().st_size > _MOST_LANDMARK_BYTES:
+            return False
+        with _naming(path), np.errstate(all="ignore"):
+            module, found = _locate(path, None)
+            scan = module.read(path, found)
+    except (ScanError, OSError):
+        return False
+    return scan.triangles is None and len(scan.points) < LEAST_ROWS
 
 
 def _has_one_color(scan: Scan) -> bool:
@@ -101,6 +121,8 @@ def _has_one_color(scan: Scan) -> bool:
 
 
 def _format_of(path: Path) -> ModuleType | None:
+    if path.suffix.lower() in depth_table.SUFFIXES and depth_table.holds_image(path):
+        return depth
     for name, suffixes in _SUFFIXES.items():
         if path.name.lower().endswith(suffixes):
             return import_module(f"facetorch.io.{name}")

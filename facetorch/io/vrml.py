@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from facetorch.errors import ScanError
-from facetorch.io.companions import IMAGE_SUFFIXES, Companions, named_textures
+from facetorch.io.companions import IMAGE_SUFFIXES, Companions, image_beside, named_textures
 from facetorch.io.images import texture_map
 from facetorch.io.limits import MAX_NESTING, MAX_NODES, MAX_POINTS, MAX_TRIANGLES, check_limit, read_bytes
 from facetorch.io.polygons import look_up, triangulate
@@ -35,7 +35,13 @@ _IMAGE_NAME = re.compile(rb'"([^"\r\n]{1,500}\.(?i:%b))"' % "|".join(s[1:] for s
 def companions(path: Path) -> Companions:
     data = read_bytes(path)
     names = list(dict.fromkeys(map(os.fsdecode, _IMAGE_NAME.findall(data)))) if b'"' in data else []
-    return named_textures(path, names) if b"TextureCoordinate" in data else Companions()
+    if b"TextureCoordinate" not in data:
+        return Companions()
+    found = named_textures(path, names)
+    if found.texture is None and path.stem.upper().endswith("_RAW"):  # BU-3DFE's two surfaces share one texture
+        shared = image_beside(path.parent, f"{path.stem[:-4]}_F3D")
+        return Companions((shared,)) if shared else found
+    return found
 
 
 def read(path: Path, found: Companions) -> Scan:

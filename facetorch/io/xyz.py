@@ -17,6 +17,7 @@ from facetorch.scan import Scan
 
 _NAME = re.compile(r"[#/%\s]*(?:(?:points?|pos|position|coord)[._ ]?)?([a-z]+?)(?:[ _]+(?:mm|cm|m))?")
 _UNIT = re.compile(r" *[(\[]\w+[)\]]")
+_COUNT = re.compile(r'[\s"]*(\d{1,12})[\s",;|]*')
 _PARAVIEW_NAMES = {"points:0": "x", "points:1": "y", "points:2": "z"}
 _COLOR_NAMES = ("r", "g", "b"), ("red", "green", "blue"), ("rf", "gf", "bf")
 _SEPARATORS = table.SEPARATORS + table.BLANKS
@@ -38,23 +39,24 @@ def is_scan(path: Path) -> bool:
         return True
     head = read_head(path)
     try:
-        layout = _layout(_utf8(head))
+        layout = _layout(utf8(head))
     except ScanError:
         return False
-    long_enough = len(head) == HEAD_BYTES or len(_utf8(head).splitlines()) >= LEAST_ROWS
+    long_enough = len(head) == HEAD_BYTES or len(utf8(head).splitlines()) >= LEAST_ROWS
     return long_enough and not {"path", "subject"} & set(layout.names)
 
 
 def read(path: Path, found: Companions) -> Scan:
     from facetorch.io.text import may_be_cut
 
-    data = _utf8(read_bytes(path))
+    data = utf8(read_bytes(path))
     layout = _layout(data[:HEAD_BYTES])
     rows = _rows(data, layout)
     check_limit(len(rows), MAX_POINTS, "points")
-    count_line = re.match(rb"[ \t]*(\d{1,12})[ \t]*[\r\n]", data)  # as in a PTS file
-    if count_line and layout.skip == 1:
-        check_length(len(rows), int(count_line[1]), "points")
+    above = data[:HEAD_BYTES].splitlines()[: layout.skip]
+    count = _COUNT.fullmatch(above[-1].decode(errors="replace")) if above else None
+    if count and (layout.skip == 1 or layout.names):  # as PTS files and CloudCompare have it
+        check_length(len(rows), int(count[1]), "points")
     if not layout.names and _has_row_numbers(rows):
         rows = rows[:, 1:]
     ends_in_coordinate = layout.columns - 1 in layout.wanted[:3] if layout.names else rows.shape[1] == 3
@@ -119,7 +121,7 @@ def _are_colors(values: np.ndarray) -> bool:
     return bool(values.max() <= 1 or (values.max() <= 65535 and (values == values.round()).all()))
 
 
-def _utf8(data: bytes) -> bytes:
+def utf8(data: bytes) -> bytes:
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # Excel's "Unicode text", and PowerShell's >
         return data.decode("utf-16", "replace").encode()
     return data.removeprefix(codecs.BOM_UTF8)
@@ -144,15 +146,21 @@ def _layout(head: bytes) -> Layout:
     return Layout(skip, numbers.separator, len(numbers.cells), wanted, [])
 
 
+def names_axes(line: str) -> table.FirstRow | None:
+    """A line as a header, if it names x, y and z."""
+    line = _UNIT.sub("", line).lstrip("#/% ")
+    return table.first_row([line], lambda cells: {"x", "y", "z"} <= set(_names(cells)), _SEPARATORS)
+
+
 def _under_header(lines: list[str], index: int) -> Layout | None:
     """The layout that one of the lines gives, if it names x, y and z."""
-    line = _UNIT.sub("", lines[index]).lstrip("#/% ")
-    header = table.first_row([line], lambda cells: {"x", "y", "z"} <= set(_names(cells)), _SEPARATORS)
+    header = names_axes(lines[index])
     if header is None:
         return None
     names = _names(header.cells)
-    # A row of units may follow, and a header in a comment may be separated otherwise than the rows.
-    skip = next((below for below in range(index + 1, len(lines)) if re.search(r"\d", lines[below])), index + 1)
+    # A row of units or a count may follow, and a header in a comment may be separated otherwise than the rows.
+    numbered = [below for below in range(index + 1, len(lines)) if re.search(r"\d", lines[below])]
+    skip = next((below for below in numbered if not _COUNT.fullmatch(lines[below])), index + 1)
     row = lines[skip] if skip < len(lines) else ""
     fitting = [each for each in header.separator + _SEPARATORS if len(table.split(row, each)) == len(names)]
     if not fitting and header.separator == table.BLANKS:
