@@ -1,7 +1,7 @@
 """The default data set: whatever DATA turns out to be."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
 
@@ -10,10 +10,13 @@ from facetorch.datasets.dataset import Dataset
 from facetorch.datasets.manifest import read_manifest
 from facetorch.datasets.names import composed, files_under, stem
 from facetorch.datasets.record import Reader, Record
+from facetorch.datasets.skipped import skipped_files
 from facetorch.datasets.synthetic.population import Population
-from facetorch.errors import FacetorchError
+from facetorch.errors import FacetorchError, ScanError
 from facetorch.io import is_scan
 from facetorch.io.companions import find
+from facetorch.io.frame_names import named_depth
+from facetorch.storage.files import absolute
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".ods", ".txt")  # a workbook is refused, with advice
 
@@ -30,13 +33,18 @@ class Auto(Dataset, Population):
 
     def scans(self, data: Path) -> list[Record]:
         if data.is_dir():
-            manifest = find(data, (f"manifest{suffix}" for suffix in _TABLE_SUFFIXES if suffix != ".txt"))
+            manifest = _manifest_in(data)
             return read_manifest(manifest, self.reader) if manifest else _read_folders(data, self.reader)
         if is_scan(data):
             return [_lone_scan(data, self.reader)]
         if data.suffix.lower() in _TABLE_SUFFIXES:
             return read_manifest(data, self.reader)
-        raise FacetorchError(f"{data}: is neither a manifest (.csv) nor a scan")
+        raise FacetorchError(f"{data}: is neither a manifest (.csv) nor a scan{_why_not([data], self.reader)}")
+
+    def skipped(self, data: Path, records: Sequence[Record]) -> list[Path]:
+        if not data.is_dir() or _manifest_in(data):
+            return []
+        return [path for path in skipped_files(data, records) if not self.labels or path != absolute(self.labels)]
 
     def _refuse_changed(self, names: Iterable[str], why: str) -> None:
         """A sweep over a setting that does nothing would look like a result."""
@@ -45,12 +53,30 @@ class Auto(Dataset, Population):
                 raise FacetorchError(f"dataset.{name} {why}")
 
 
+def _manifest_in(folder: Path) -> Path | None:
+    return find(folder, (f"manifest{suffix}" for suffix in _TABLE_SUFFIXES if suffix != ".txt"))
+
+
+def _why_not(passed_over: Sequence[Path], reader: Reader) -> str:
+    """The end of a message: why the first of these files that is named as depth cannot be read."""
+    path = next(filter(named_depth, passed_over), None)
+    try:
+        if path:
+            reader.read(str(path))
+    except ScanError as error:
+        return f". {error}"
+    return ""
+
+
 def _read_folders(folder: Path, reader: Reader) -> list[Record]:
     """One subfolder a person, searched to any depth; or, if no subfolder holds a scan, one file a person."""
     scans = [path for path in files_under(folder) if is_scan(path)]
     if not scans:
+        skipped = skipped_files(folder, [])
+        count = f" (skipped files: {len(skipped)}, such as {skipped[0].name})" if skipped else ""
         raise FacetorchError(
-            f"{folder}: holds no manifest.csv and no scans; docs/reference/datasets.md lists the layouts"
+            f"{folder}: holds no manifest.csv and no scans{count}; docs/reference/datasets.md lists the layouts"
+            f"{_why_not(skipped, reader)}"
         )
     loose = [path for path in scans if path.parent == folder]
     if len(loose) == len(scans):

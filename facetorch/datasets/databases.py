@@ -1,6 +1,7 @@
 """Published databases whose file names carry the labels. Each is searched to any depth, in any letter case."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar, Literal
@@ -10,6 +11,7 @@ from pydantic import PositiveFloat
 from facetorch.datasets.dataset import Dataset
 from facetorch.datasets.names import files_under, natural, stem
 from facetorch.datasets.record import Record
+from facetorch.datasets.skipped import skipped_files
 from facetorch.errors import FacetorchError
 from facetorch.io import FileReader
 
@@ -35,6 +37,13 @@ class Database(Dataset):
             return natural(record.subject), record.role != "gallery", natural(Path(record.path).name)
 
         return sorted(records.values(), key=place)
+
+    def skipped(self, data: Path, records: Sequence[Record]) -> list[Path]:
+        """Files in the database's own format that are misnamed, or that it leaves out."""
+        suffixes = tuple({Path(record.path).suffix.lower() for record in records})
+        names = {stem(Path(record.path).name).lower() for record in records}
+        alike = [path for path in skipped_files(data, records) if path.name.lower().endswith(suffixes)]
+        return [path for path in alike if stem(path.name).lower() not in names]
 
     def label(self, record: Record, name: re.Match[str], data: Path) -> Record | None:
         """`record` with what its name says, or None to leave it out."""

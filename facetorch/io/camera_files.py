@@ -44,6 +44,14 @@ def camera_files(image: Path) -> tuple[Path, ...]:
     return tuple(dict.fromkeys(filter(None, files)))
 
 
+def is_camera_file(path: Path) -> bool:
+    """Whether it has a name under which `camera_files` looks."""
+    if path.suffix.lower() not in _SUFFIXES:
+        return False
+    named = path.name in _SHARED_NAMES or re.search("(?i)_metadata|_(intrinsics|camera)$", path.stem)
+    return bool(named or path.parent.name in _FOLDERS)
+
+
 def read_camera(image: Path, files: Sequence[Path], size: Size | None, given: Camera | None) -> Camera | None:
     """The camera in the first of `files` that describes one for `image`, which is of `size` if that is known.
 

@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-JUMP = 0.05  # of the depth, between neighbours that lie on different things
+JUMP = 0.1  # of the depth, between neighbours that lie on different things
 SLOPE = 3.0  # pixels of depth for each pixel across, between neighbours on one surface
 LEAST_STEP = 0.006  # of the depth: what noise alone may put between such neighbours
 LEAST_AGREEING = 4  # of eight neighbours. A pixel on a sharp outline has five, and one on a blurred outline two.

@@ -25,7 +25,16 @@ _REFERENCES = "intrinsicmatrixreferencedimensions", "intrinsicreferencedimension
 _SIZES = (*_REFERENCES, "", "image", "resolution", "imagesize", "imageresolution", "imsize", "size")
 _SCALES = ("depthscale", "depthunits", "depthunit", "depthfactor", "depthmapfactor", "depthunitscalefactor")
 _MODELS = ("distortionmodel", "cameramodel", "distortion", "model")
-_COEFFICIENTS = ("coeffs", "distortioncoefficients", "distortioncoeffs", "distcoeffs", "distortion", "dist", "d")
+_COEFFICIENTS = (
+    "coeffs",
+    "distortioncoefficients",
+    "distortioncoeffs",
+    "distcoeffs",
+    "distcoefs",
+    "distortion",
+    "dist",
+    "d",
+)
 _BROWN_ORDER = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6", "s1", "s2", "s3", "s4")
 _MODEL_NAMES = {  # the digits are RealSense's numbers for them
     "none": r"(.*distortion)?none|0",
@@ -133,20 +142,26 @@ def _lens(fields: Fields) -> Lens | None:
     for name in _COEFFICIENTS:
         if isinstance(fields.get(name), Mapping):
             fields = fields | _named(fields[name])
-    for name, table in fields.items():
-        if name.endswith("distortionlookuptable") and table:
-            return Lens("lookup table", (0.0,) * len(table))
     stated = next((fields[name] for name in _MODELS if isinstance(fields.get(name), str | int)), "")
     model = next((name for name, pattern in _MODEL_NAMES.items() if re.fullmatch(pattern, _plain(stated))), None)
-    numbers = _numbers(fields, (*_COEFFICIENTS, "coefficients"))
-    if numbers is None:
-        numbers = [fields.get(name, 0) for name in (("k1", "k2", "k3", "k4") if model == "fisheye" else _BROWN_ORDER)]
-    coefficients = np.array(numbers, float).ravel()
+    coefficients = np.array(_coefficients(fields, model), float).ravel()
     if not np.isfinite(coefficients).all():
         raise ValueError("the distortion coefficients must be numbers")
-    if model == "none" or (model != "fisheye" and not coefficients.any()):
-        return None
-    return Lens(model or str(stated)[:40], tuple(coefficients.tolist()))
+    if model != "none" and (model == "fisheye" or coefficients.any()):
+        return Lens(model or str(stated)[:40], tuple(coefficients.tolist()))
+    if any(name.endswith("lookuptable") and table for name, table in fields.items()):  # as iPhones give it
+        return Lens("a lookup table", ())
+    return None
+
+
+def _coefficients(fields: Fields, model: str | None) -> list:
+    """In OpenCV's order, from one list, from a radial and a tangential list, or from a field for each."""
+    if listed := _numbers(fields, (*_COEFFICIENTS, "coefficients")):
+        return listed
+    if radial := _numbers(fields, ("radialdistortion", "radial")):
+        tangential = _numbers(fields, ("tangentialdistortion", "tangential")) or [0, 0]
+        return radial if model == "fisheye" else [*[*radial, 0][:2], *tangential, *radial[2:]]
+    return [fields.get(name, 0) for name in (("k1", "k2", "k3", "k4") if model == "fisheye" else _BROWN_ORDER)]
 
 
 def _kinect_cameras(parameters: Sequence[float], fields: Fields) -> list[Camera]:

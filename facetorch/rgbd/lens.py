@@ -18,7 +18,7 @@ class Lens:
     coefficients: tuple[float, ...]
 
     def __str__(self) -> str:
-        return f"{self.model} with {len(self.coefficients)} coefficients"
+        return f"{self.model} with {len(self.coefficients)} coefficients" if self.coefficients else self.model
 
     @property
     def is_known(self) -> bool:

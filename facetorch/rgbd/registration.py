@@ -14,13 +14,15 @@ LEAST_OUTLINE, MOST_OUTLINE = 40, 128  # cells
 CONTRAST = 8, 32  # between which a difference in colour, of 255, goes from no edge to a whole edge
 SCALES = 1.05 ** np.arange(-14, 15)
 SHIFTS = np.arange(-20, 21, 2)  # cells
-CLEAR_FIT, CLEAR_GAIN = 0.6, 0.3  # shares of the outline that lie on edges: at the best place, and more than as given
+# The share of the outline that lies on edges at the best place, and how much more than as given that must then be.
+# Registered Kinect frames gain up to 0.39, with fits up to 0.86.
+LEAST_GAINS = {0.6: 0.45, 0.9: 0.3}
 
 
 def is_registered(depth: np.ndarray, image: np.ndarray) -> bool:
     """`depth` [H, W] is 0 in holes, and `image` [H, W, 3] is uint8. True where there is no telling."""
     given, best = fits(depth, image)
-    return best < CLEAR_FIT or best - given < CLEAR_GAIN
+    return not any(best >= fit and best - given >= gain for fit, gain in LEAST_GAINS.items())
 
 
 def fits(depth: np.ndarray, image: np.ndarray) -> tuple[float, float]:
@@ -32,7 +34,7 @@ def fits(depth: np.ndarray, image: np.ndarray) -> tuple[float, float]:
         return 0.0, 0.0
     edges = _edges(np.asarray(Image.fromarray(image).reduce(step)))
     given = float(edges[directions, rows, columns].mean())
-    if given > 1 - CLEAR_GAIN:
+    if given > 1 - min(LEAST_GAINS.values()):
         return given, given
 
     margin = 2 * SHIFTS.max() + 1  # a place that is clipped to half of it stays outside the image at every shift

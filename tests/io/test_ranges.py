@@ -55,7 +55,7 @@ def test_settings_override_the_camera_file(suffix, tmp_path):
         ("{}", r"dataset\.reader\.intrinsics"),
         ('{"fx": 100,', r"a\.json cannot be read"),
         (json.dumps(CAMERA | {"fx": 0}), "must be positive"),
-        (json.dumps(CAMERA | {"width": 640, "height": 480}), "is for 640x480"),
+        (json.dumps(CAMERA | {"width": 640, "height": 360}), "is for 640x360"),
         ("[" * 100_000, r"a\.json cannot be read"),
     ],
     ids=["none", "cut", "zero", "size", "nested"],
@@ -85,10 +85,14 @@ def test_colour_beside_depth(depth, color, tmp_path):
     assert is_scan(path) and not is_scan(texture)
 
 
-def test_colour_that_cannot_be_registered_is_refused(tmp_path):
-    save(tmp_path / "a_color.png", np.zeros((9, 16, 3), np.uint8))
-    with pytest.raises(ScanError, match=r"a_color\.png is 16x9"):
-        read_scan(save(tmp_path / "a_depth.png"), intrinsics=(1, 1, 0, 0))
+def test_colour_of_another_shape_is_left_out(tmp_path):
+    color = save(tmp_path / "a_color.png", np.zeros((9, 16, 3), np.uint8))
+    for texture in None, color:
+        scan = read_scan(save(tmp_path / "a_depth.png"), texture, intrinsics=(1, 1, 0, 0))
+        assert scan.colors is None and scan.warnings[0].startswith("its colour is left out, because it is 16x9")
+
+
+def test_a_colour_picture_is_not_depth(tmp_path):
     with pytest.raises(ScanError, match="colour picture"):
         read_scan(save(tmp_path / "b.png", blob().colors), intrinsics=(1, 1, 0, 0))
 
