@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from facetorch.errors import ScanError
-from facetorch.io.companions import find
+from facetorch.io.companions import find_all
 from facetorch.io.frame_names import bare_stem, in_depth_folder
 from facetorch.io.limits import check_limit
 from facetorch.rgbd.calibration import BAD_FIELDS, camera_from, depth_step_mm
@@ -35,13 +35,14 @@ def camera_files(image: Path) -> tuple[Path, ...]:
     names = [name + suffix for name in (stem, bare) for suffix in (".json", ".yaml", ".yml")]
     for name in f"{stem}_metadata", stamped, f"{bare}_intrinsics", f"{bare}_camera":
         names += [name + suffix for suffix in _SUFFIXES if name != stem]
-    files = [find(folder, [name]) for name in dict.fromkeys(names)]
+    files = find_all(folder, names)
     if in_depth_folder(image):
         own = [stem + suffix for suffix in _SUFFIXES] + ["intrinsic_depth.txt"]
-        files += [find(beside, own) for beside in map(folder.with_name, _FOLDERS) if beside.is_dir()]
+        for name in _FOLDERS:
+            files += find_all(folder.with_name(name), own)
     for parent in [folder, *folder.parents][:3]:
-        files += [find(parent, [name]) for name in _SHARED_NAMES]
-    return tuple(dict.fromkeys(filter(None, files)))
+        files += find_all(parent, _SHARED_NAMES)
+    return tuple(dict.fromkeys(files))
 
 
 def is_camera_file(path: Path) -> bool:

@@ -43,6 +43,12 @@ def find(folder: Path, names: Iterable[str]) -> Path | None:
     return None
 
 
+def find_all(folder: Path, names: Iterable[str]) -> list[Path]:
+    """Those of `names` that are files in `folder`, in any letter case."""
+    listing = _listing(folder)
+    return list(filter(None, (find(folder, [name]) for name in names if _folded(name) in listing)))
+
+
 def image_beside(folder: Path, *stems: str) -> Path | None:
     return find(folder, (stem + suffix for stem in stems for suffix in IMAGE_SUFFIXES))
 

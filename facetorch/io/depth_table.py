@@ -13,7 +13,7 @@ from facetorch.io.xyz import names_axes, utf8
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".asc")
 LEAST_COLUMNS = 32
-_NUMBERS = re.compile(r'(?:[-+\d.,;|"\se]++|nan|inf|n/?a)++', re.I)
+_WORD = re.compile(r"(?<![a-z])(?!(?:e|nan?|inf)(?![a-z]))[a-z]+", re.I)  # that is no part of a number
 
 
 class Layout(NamedTuple):
@@ -48,6 +48,8 @@ def read_table(path: Path) -> np.ndarray:
             raise ScanError(f"line {line_number} does not have the {width} columns of the first")
         if is_row[row] and counts[row] < 0:
             values[row] = _cells(line, line_number, separator, width)
+    if skip and not np.isnan(values[counts != 0]).any():  # holes are not empty here, so empty rows follow a title
+        is_row &= counts != 0
     return _without_margins(values[is_row])
 
 
@@ -74,9 +76,10 @@ def _layout(data: bytes) -> Layout | None:
     """From the first line of numbers, if that is wide enough for an image."""
     for index, found in zip(range(table.TOP_LINES), re.finditer(rb"([^\r\n]*+)(?:\r\n|\r|\n|\Z)", data), strict=False):
         line = found[1].decode(errors="replace")
-        if not _NUMBERS.fullmatch(line):
-            if names_axes(line):
-                return None
+        words = len(_WORD.findall(line))
+        if words and names_axes(line):
+            return None
+        if words and len(re.findall(r"\d+", line)) < LEAST_COLUMNS + words:  # a title or names, not a row with a slip
             continue
         separator = next((each for each in ";\t|" if each in line), ",")
         if separator == "," and ("," not in line or re.search(r"\d +\d", line)):

@@ -17,7 +17,7 @@ from facetorch.scan import Scan
 
 _NAME = re.compile(r"[#/%\s]*(?:(?:points?|pos|position|coord)[._ ]?)?([a-z]+?)(?:[ _]+(?:mm|cm|m))?")
 _UNIT = re.compile(r" *[(\[]\w+[)\]]")
-_COUNT = re.compile(r'[\s"]*(\d{1,12})[\s",;|]*')
+_COUNT = re.compile(r'[\s"]*(\d{1,12})(?:\.0*)?[\s",;|]*')
 _PARAVIEW_NAMES = {"points:0": "x", "points:1": "y", "points:2": "z"}
 _COLOR_NAMES = ("r", "g", "b"), ("red", "green", "blue"), ("rf", "gf", "bf")
 _SEPARATORS = table.SEPARATORS + table.BLANKS

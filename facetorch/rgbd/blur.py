@@ -18,7 +18,7 @@ def is_blurred(depth: np.ndarray) -> bool:
     to_left, to_right = np.abs(left - middle) > jump, np.abs(right - middle) > jump
     floating = to_left & to_right & (np.maximum(left, right) > middle) & (middle > 0)
     at_jumps = (to_left | to_right) & (middle > 0)
-    return np.count_nonzero(floating) > max(4, 0.1 * np.count_nonzero(at_jumps))
+    return bool(np.count_nonzero(floating) > max(4, 0.1 * np.count_nonzero(at_jumps)))
 
 
 def without_blur(depth: np.ndarray, focal_length: float) -> np.ndarray:

@@ -193,6 +193,15 @@ def test_tables_of_depth(options, folder):
     check(folder / "a.csv", POINTS / 1000, atol=1e-6)
 
 
+def test_a_title_above_depth_is_skipped_and_a_slip_in_the_first_row_is_not(folder):
+    rows = "".join(",".join(map(str, row)) + "\n" for row in DEPTH)
+    names = ",".join(f"V{column}" for column in range(160))
+    for top in f"Frame 1{',' * 159}\n{',' * 159}\n", f"{names}\n", "# depth in mm\n\n":
+        check(put(folder / "a.csv", top + rows))
+    with pytest.raises(ScanError, match="line 1: 'about 0' is not a number"):
+        read_scan(put(folder / "a.csv", f"about {rows}"))
+
+
 def test_a_table_with_a_short_row_is_refused_and_one_of_scores_is_no_scan(tmp_path):
     path = put(tmp_path / "scores.csv", ("0.5," * 59 + "0.5\n") * 300 + "0.5,0.5\n")
     assert not is_scan(path)
