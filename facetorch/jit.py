@@ -1,4 +1,8 @@
-"""The options and aliases that numba kernels share. Importing it loads numba."""
+"""The options and aliases that numba kernels share. Importing it loads numba.
+
+numba compiles a kernel afresh only when its own file changes. After editing a constant or a helper that it takes from
+another file, delete the `.nbi` files in `__pycache__`.
+"""
 
 from typing import Any
 
@@ -13,4 +17,5 @@ OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 exact_jit = njit(cache=True, **OPTIONS)  # rounds as torch does
 fast_jit = njit(cache=True, fastmath={"contract", "nsz"}, **OPTIONS)  # may fuse a multiply with an add
 summing_jit = njit(cache=True, fastmath={"contract", "nsz", "reassoc"}, **OPTIONS)  # may also reorder a sum's terms
-inline_jit = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)  # only for other kernels
+NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}  # which saves compiling them
+inline_jit = njit(forceinline=True, **NO_WRAPPERS, **OPTIONS)  # only other kernels can call it

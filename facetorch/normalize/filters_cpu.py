@@ -134,7 +134,7 @@ def _either_side(place: F, size: int) -> tuple[U, U, F, F]:
     """The pixels before and after `place`, and their shares, which are 0 for those outside."""
     place = min(place, F(size)) if place > F(-1) else F(-1)
     floor = np.floor(place)
-    before, last = np.int32(floor), size - 1
+    before, last = int(floor), size - 1
     share_before = F(1) - (place - floor) if 0 <= before <= last else F(0)
     share_after = place - floor if before < last else F(0)
     return U(min(max(before, 0), last)), U(min(before + 1, last)), share_before, share_after

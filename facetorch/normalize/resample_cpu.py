@@ -214,7 +214,7 @@ def _weighted_samples(image: Array, weight: Array, sums: Array, both_sides: Arra
                 sums[layer, y, x] = image[layer, 2 * y, 2 * x] * weight[y, x]
         for y in range(size):
             for x in range(size):
-                both_sides[layer, y, x] = sums[layer, y, x] + sums[layer, y, np.uint64(size - 1 - x)]
+                both_sides[layer, y, x] = sums[layer, y, x] + sums[layer, y, U(size - 1 - x)]
 
 
 @exact_jit
