@@ -21,6 +21,13 @@ def rough_surface(points: Tensor, grid: Grid) -> tuple[Tensor, Tensor, Tensor]:
     return fill(sums, counts), close(counts > 0, 1), keep
 
 
+def for_half_grid(points: Tensor, grid: Grid) -> Tensor:
+    """`points` from the middle of every other row and column of `grid`, which lies a pixel off if its own is odd."""
+    if grid.size // 2 % 2 == 0:
+        return points
+    return points - points.new_tensor([[grid.pixel_mm], [-grid.pixel_mm], [0]])
+
+
 @twins(numba="facetorch.normalize.resample_cpu")
 def resample(points: Tensor, colors: Tensor, grid: Grid, mirror: bool) -> tuple[Tensor, Tensor]:
     """Height and colour [B, 4, H, W], with holes filled, and where they were measured [B, H, W].
@@ -28,12 +35,13 @@ def resample(points: Tensor, colors: Tensor, grid: Grid, mirror: bool) -> tuple[
     A rough surface takes the slopes, so that what is left to average per pixel is level, also between sparse points.
     """
     coarse = Grid((grid.size + 1) // 2, 2 * grid.pixel_mm)
-    rough, seen, keep = rough_surface(points, coarse)
+    coarse_points = for_half_grid(points, grid)
+    rough, seen, keep = rough_surface(coarse_points, coarse)
     shape = grid.size, grid.size
     rough = blur(rough)
     slope_x, slope_y = gradient(rough)
     limit = OUTLIER_MM + slope_x.abs() + slope_y.abs()
-    xy = points[:, None, :2].mT.nan_to_num(1e4)
+    xy = coarse_points[:, None, :2].mT.nan_to_num(1e4)
     under, limit = coarse.sample(torch.stack([rough, limit], 1), xy)[:, :, 0].unbind(1)
     rest = points[:, 2] - under
     cells = grid.only(grid.cells(points), keep & (rest.abs() < limit))

@@ -7,7 +7,7 @@ from torch import Tensor
 from facetorch.jit import Array, F, U, exact_jit, inline_jit
 from facetorch.normalize.filters_cpu import BLUR, MAXIMUM, MINIMUM, SUM, enlarge, fill, median, over_3x3, sample, slopes
 from facetorch.normalize.raster import FAR_MM, LAYER_DEPTH_MM, LAYER_PIXEL_MM, SPIKE_MM, STEPS_PER_MM, Grid
-from facetorch.normalize.resample import DENSE, GRAZING, HOLE_PIXELS, OUTLIER_MM
+from facetorch.normalize.resample import DENSE, GRAZING, HOLE_PIXELS, OUTLIER_MM, for_half_grid
 
 OUTSIDE = -1  # the row of a point that is off the grid, or is padding
 
@@ -21,8 +21,9 @@ def rough_surface(points: Tensor, grid: Grid) -> tuple[Tensor, Tensor, Tensor]:
 def resample(points: Tensor, colors: Tensor, grid: Grid, mirror: bool) -> tuple[Tensor, Tensor]:
     images = np.empty((len(points), 4, grid.size, grid.size), F)
     measured = np.empty((len(points), grid.size, grid.size), bool)
+    coarse_points = for_half_grid(points, grid).contiguous().numpy()
     for scan, (cloud, shades) in enumerate(zip(points.contiguous().numpy(), colors.contiguous().numpy(), strict=True)):
-        rough, seen, keep = _rough_surface(cloud, (grid.size + 1) // 2, 2 * grid.pixel_mm)
+        rough, seen, keep = _rough_surface(coarse_points[scan], (grid.size + 1) // 2, 2 * grid.pixel_mm)
         counts = _resample(cloud, shades, keep, rough, grid.pixel_mm, images[scan])
         if mirror:
             _drop_grazing(seen, counts)
@@ -157,7 +158,7 @@ def _splat_inliers(
             bounds[0, y, x], bounds[1, y, x] = rough[y, x], F(OUTLIER_MM) + abs(slope_x) + abs(slope_y)
 
     rows, columns = _pixels(points, len(counts), pixel_mm)
-    middle, per_mm = F(len(rough) // 2), F(0.5 / pixel_mm)
+    middle, per_mm = F(len(counts) // 2 / 2), F(0.5 / pixel_mm)
     for i in range(len(rows)):
         if keep[i] and rows[i] != OUTSIDE:
             across, down = middle + points[0, i] * per_mm, middle - points[1, i] * per_mm

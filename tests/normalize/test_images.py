@@ -59,6 +59,15 @@ def test_resampling_follows_the_surface(device, spacing_mm, rms_mm):
     assert np.sqrt(np.mean(error**2)) < rms_mm
 
 
+@pytest.mark.parametrize("radius", [60, 61])
+def test_the_image_is_centred_for_an_even_or_odd_radius(device, radius):
+    points = torch.tensor(cloud(0.7), dtype=torch.float32, device=device)[None]
+    image, _ = resample(points, torch.ones_like(points, dtype=torch.uint8), Grid(2 * radius + 1, 1.0), False)
+    steps = np.arange(-radius, radius + 1)
+    error = image[0, 0].cpu().numpy() - hills(*np.meshgrid(steps, -steps))
+    assert error[5:-5, 5:-5].std() < 0.02
+
+
 def test_spikes_and_hidden_surfaces_leave_no_trace(device):
     points, random = cloud(0.8), np.random.default_rng(1)
     spiked = random.random(points.shape[1]) < 0.005
