@@ -28,7 +28,7 @@ FIT_MM = 80  # the mean face is fitted this far from the nose tip, however small
 MIN_MEASURED_MM2 = 1000
 LEAST_SCANS = 4  # for a thread of their own; with fewer, Python's overhead outweighs the arithmetic
 BYTES_PER_POINT = 48
-BYTES_PER_SCAN = {"cpu": 1 << 20, "cuda": 2 << 20}  # a CPU's kernels hold only one scan's intermediate images
+BYTES_PER_SCAN = {"cpu": 1_500_000, "cuda": 2_000_000}  # a CPU's kernels hold the working images of only one scan
 UNREAD = Cloud(torch.empty(3, 0, device="cpu"), None, np.zeros(3), np.zeros(3), None, 0)
 
 
