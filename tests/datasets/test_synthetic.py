@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 from facetorch.datasets import Auto
 from facetorch.datasets.synthetic import mean_face
 from facetorch.errors import FacetorchError
-from facetorch.simulation.scenes import WEARABLE
+from facetorch.simulation.occluders import OCCLUDERS
 from tests.simulation.clone import write_clone
 
 PERFECT = {"noise_mm": 0, "spikes": 0, "holes": 0}
@@ -116,7 +116,7 @@ def test_a_depth_camera_sees_the_same_face_from_its_own_distance_in_whole_millim
     assert gap_mm(upright(record), upright(records(**PERFECT)[1])) < 2
 
 
-@pytest.mark.parametrize("worn", WEARABLE)
+@pytest.mark.parametrize("worn", ["beard", *OCCLUDERS])
 def test_what_is_worn_is_only_on_probes_and_changes_neither_the_face_nor_the_light(worn):
     (gallery, bare, _), (same, dressed, _) = records(people=1, **PERFECT), records(people=1, wearing=[worn], **PERFECT)
     assert gallery.read().digest == same.read().digest
