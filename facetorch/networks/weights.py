@@ -45,5 +45,6 @@ def load_for_inference(kind: type[Network], path: Path, device: torch.device) ->
     network = load_weights(kind, path).eval().requires_grad_(False)
     for layers in list(network.modules()):
         if isinstance(layers, nn.Sequential) and isinstance(layers[0], nn.Conv2d):
+            assert isinstance(layers[1], nn.BatchNorm2d)
             layers[0], layers[1] = fuse_conv_bn_eval(layers[0], layers[1]), nn.Identity()
     return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

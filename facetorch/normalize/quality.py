@@ -7,11 +7,11 @@ from facetorch.face import Flaw
 from facetorch.normalize.pose import Fitted
 from facetorch.normalize.raster import Grid
 
-SURE_LOGIT = 3.0  # the finder's; about 95%
+SURE_LOGIT = 6.0  # the finder's; real faces get about 14
 USUAL_SIZES = (0.86, 1.14)  # adults and older children
 HEAD_SIZES = (0.7, 1.22)  # from a small child to the largest adult
 USUAL_STRETCH, MOST_STRETCH = 1.16, 1.3  # a face's most stretched direction over its least
-USUAL_RELIEFS, HEAD_RELIEFS = (0.68, 1.42), (0.52, 1.8)  # a face's depth, as a multiple of the mean face's
+USUAL_RELIEFS, HEAD_RELIEFS = (0.65, 1.5), (0.52, 1.8)  # a face's depth, as a multiple of the mean face's
 SURE_MM = 3.9  # the mean face's misfit
 LEAST_SEEN = 0.4  # of the face; a profile shows about half
 

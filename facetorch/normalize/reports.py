@@ -54,7 +54,7 @@ def _report(faces: Faces, row: int, covered_share: float) -> dict[str, Any]:
         "axes": "up={} front={}".format(*AXES[int(faces.view[row])]),
         **{f"{name}_deg": round(value, 1) for name, value in zip(("yaw", "pitch", "roll"), angles, strict=True)},
         "faces": int(faces.count[row]),
-        "confidence": round(float(faces.confidence[row]), 3),
+        "confidence": round(float(faces.confidence[row]), 4),
         "size": round(size, 2),
         "covered": round(covered_share, 2),
         "doubtful": bool(flaws & Flaw.DOUBTFUL),

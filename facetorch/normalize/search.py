@@ -19,8 +19,8 @@ from facetorch.normalize.settings import Normalize
 from facetorch.normalize.views import ROTATIONS, View, allowed_axes, guesses
 
 # The logit that a face needs in each round of `guesses`: the more views are tried, the better the best looks by chance.
-LEAST_LOGITS = (0.0, 2.5, 3.5)
-CERTAIN_LOGIT = 8.0  # ends the search
+LEAST_LOGITS = (3.0, 7.0, 8.5)
+CERTAIN_LOGIT = 9.0  # ends the search
 SIZE_SPREAD = 0.06  # of the logarithm of adults' sizes, as measured
 ALIKE_SCORES = 1.0  # two different readings of a file are ambiguous if their scores are this near
 SAME_HEAD_MM = 70  # between noses
@@ -50,7 +50,8 @@ class Face:
     @property
     def score(self) -> float:
         """Roughly the logarithm of how likely it is that this is a face, and in the right units and axes."""
-        return min(self.logit, CERTAIN_LOGIT) - self.least_logit - min((math.log(self.size) / SIZE_SPREAD) ** 2 / 2, 20)
+        odd_size = min((math.log(self.size) / SIZE_SPREAD) ** 2 / 2, 20)
+        return min(self.logit, CERTAIN_LOGIT) - self.least_logit / 2 - odd_size
 
     @property
     def is_face(self) -> bool:
@@ -105,10 +106,11 @@ def _proposals(
     """The job and the centre of each head to look at: the detector's, or round the nose that the user gave."""
     proposals, by_shape = [], defaultdict(list)
     for job, (row, view) in enumerate(jobs):
-        if clouds[row].nose is None:
-            by_shape[_view_shape(clouds[row], view)].append(job)
+        cloud = clouds[row]
+        if cloud.nose is None:
+            by_shape[_view_shape(cloud, view)].append(job)
         else:
-            centre = view.matrix[:3, :3] @ np.subtract(clouds[row].nose, clouds[row].centre) + HEAD_CENTRE_MM
+            centre = view.matrix[:3, :3] @ np.subtract(cloud.nose, cloud.centre) + HEAD_CENTRE_MM
             proposals += [(job, (centre + shift).tolist()) for shift in LOOKS_AT_A_NOSE]
     for shape, alike in by_shape.items():
         step = batch_size(points.device, _view_bytes(points) + 100 * math.prod(shape))
