@@ -64,7 +64,7 @@ class Calibration(Settings):
     margin: float = 1  # error rates are divided by this
     calibrated: bool = True  # measured on the gallery's own people; otherwise the fallback
 
-    stage_version: ClassVar[int] = 1  # covers the choice of scans, the strangers and the fallback too
+    stage_version: ClassVar[int] = 2  # covers the choice of scans, the strangers and the fallback too
 
     @classmethod
     def of(
