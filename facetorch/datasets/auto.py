@@ -35,7 +35,7 @@ class Auto(Dataset, Population):
         if data.is_dir():
             manifest = _manifest_in(data)
             return read_manifest(manifest, self.reader) if manifest else _read_folders(data, self.reader)
-        if is_scan(data):
+        if is_scan(data, landmarks=True):  # the user named this very file
             return [_lone_scan(data, self.reader)]
         if data.suffix.lower() in _TABLE_SUFFIXES:
             return read_manifest(data, self.reader)

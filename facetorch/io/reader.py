@@ -81,13 +81,14 @@ def read_scan(path: AnyPath, texture: AnyPath | None = None, **settings: Any) ->
 
 
 @checked
-def is_scan(path: AnyPath) -> bool:
+def is_scan(path: AnyPath, landmarks: bool = False) -> bool:
     """Whether a file in a folder is a scan, and not a texture, a sidecar, a table or a stray file.
 
-    A damaged scan counts, so that it is reported instead of overlooked.
+    A damaged scan counts, so that it is reported instead of overlooked. With `landmarks`, so does a cloud that by its
+    name or its few points seems to be those.
     """
     file = Path(path)
-    if file.name.startswith((".", "~$")) or _LANDMARKS.search(stem_of(file)) or file.is_dir():
+    if file.name.startswith((".", "~$")) or file.is_dir() or (not landmarks and _LANDMARKS.search(stem_of(file))):
         return False
     try:
         with _naming(file):
@@ -96,7 +97,7 @@ def is_scan(path: AnyPath) -> bool:
                 return False
     except ScanError:
         return named_depth(file) or file.suffix.lower() == ".npy"
-    return module is depth or not _is_few_points(file)
+    return module is depth or landmarks or not _is_few_points(file)
 
 
 def _is_few_points(path: Path) -> bool:

@@ -1,5 +1,6 @@
 """Weights on disk: safetensors, in half precision."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
@@ -24,10 +25,10 @@ def save_weights(network: nn.Module, path: Path) -> None:
         file.write(safetensors.torch.save(tensors))
 
 
-def load_weights(kind: type[Network], path: Path) -> Network:
+def load_weights(make: Callable[[], Network], path: Path) -> Network:
     """On the CPU."""
     with torch.device("meta"):  # it draws no random numbers there
-        network = kind()
+        network = make()
     try:
         tensors = safetensors.torch.load(path.read_bytes())
         network.load_state_dict({name: tensor.float() for name, tensor in tensors.items()}, assign=True)
@@ -36,13 +37,13 @@ def load_weights(kind: type[Network], path: Path) -> Network:
     except SafetensorError as error:
         raise FacetorchError(f"{path}: is damaged, or is not a safetensors file of weights") from error
     except RuntimeError as error:
-        raise FacetorchError(f"{path}: holds the weights of another network than {kind.__name__}") from error
+        raise FacetorchError(f"{path}: holds the weights of another network than {type(network).__name__}") from error
     return network
 
 
-def load_for_inference(kind: type[Network], path: Path, device: torch.device) -> Network:
+def load_for_inference(make: Callable[[], Network], path: Path, device: torch.device) -> Network:
     """On `device`, without gradients, and with each batch normalisation folded into the convolution before it."""
-    network = load_weights(kind, path).eval().requires_grad_(False)
+    network = load_weights(make, path).eval().requires_grad_(False)
     for layers in list(network.modules()):
         if isinstance(layers, nn.Sequential) and isinstance(layers[0], nn.Conv2d):
             assert isinstance(layers[1], nn.BatchNorm2d)

@@ -332,7 +332,7 @@ WRITERS: dict[str, Callable[..., Path]] = {
     "npy-points": write_npy_points,
     **{suffix[1:]: partial(write_trimesh, suffix=suffix) for suffix in (".stl", ".off", ".glb", ".gltf")},
     "depth-png": write_depth,
-    "depth-tiff": partial(write_depth, suffix=".tiff", step_mm=0.25, saved_by="realsense"),
+    "depth-tiff": partial(write_depth, suffix=".tiff", step_mm=0.2, saved_by="realsense"),
     "depth-npy": partial(write_depth, suffix=".npy", step_mm=1000),
     "range": write_range,
     "rap3df": write_rap3df,
@@ -349,7 +349,7 @@ def _to_camera(step_mm):
 # Where the grid's points lie in the file, for the formats that have a frame of their own.
 OWN_FRAME = {
     "depth-png": _to_camera(1),
-    "depth-tiff": _to_camera(0.25),
+    "depth-tiff": _to_camera(0.2),
     "depth-npy": _to_camera(1000),
     "range": lambda points, grid: points - grid.cloud.min(0) + [0, 0, RANGE_STEP_MM],
     "rap3df": lambda points, grid: points - [0, 0, DISTANCE_MM],

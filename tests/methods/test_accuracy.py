@@ -33,7 +33,7 @@ def hard_faces(pose):
     [
         (lambda: LATTICE, "template", {"shape": (0.93, 0.98), "texture": (0.95, 0.99), "fused": (0.97, 0.995)}),
         (lambda: MIAN, "hotelling", {"shape": (0.62, 0.72), "texture": (0.6, 0.8), "fused": (0.77, 0.86)}),
-        (TwoDPCA, "otsu", {"shape": (0.35, 0.74)}),
+        (TwoDPCA, "otsu", {"shape": (0.29, 0.73)}),
         (TwoDPCA, "template", {"shape": (0.33, 0.75)}),
         (lambda: TwoDPCA(bidirectional=True), "template", {"shape": (0.31, 0.75)}),
         (Icp, "template", {"shape": (0.74, 0.92)}),

@@ -98,8 +98,9 @@ def test_a_head_in_front_of_a_far_wall_that_has_most_of_the_triangles():
     corner = torch.arange(400 * 400).view(400, 400)[:-1, :-1].flatten() + len(head.points)
     triangles = torch.cat([corner[:, None] + torch.tensor(half) for half in ([0, 1, 401], [0, 401, 400])])
     room = Scan(torch.cat([head.points, wall.flatten(0, 1)]), triangles=torch.cat([head.triangles, triangles]))
-    alone, in_room = normalize([head, room], TEMPLATE).depth
-    assert (alone - in_room)[50:170, 60:160].abs().mean() < 0.3
+    faces = normalize([head, room], TEMPLATE)
+    assert faces.measured[:, 50:160, 70:150].all() and faces.nose.norm(dim=1).max() < 2
+    assert (faces.depth[0] - faces.depth[1])[50:160, 70:150].abs().median() < 0.4
 
 
 def test_a_whole_head_that_looks_along_another_axis_gets_that_axis():

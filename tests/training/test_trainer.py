@@ -50,7 +50,7 @@ def test_the_loss_falls_and_the_weights_are_the_trained_ones(tmp_path, device, p
     assert [figures["step"] for figures in history] == [*range(7, 60, 7), 60]
     assert history[-1]["loss"] < history[0]["loss"] / 3
     with torch.no_grad():
-        again = task.measure(load_weights(task.network(), tmp_path / "out" / WEIGHTS).eval())
+        again = task.measure(load_weights(task.network, tmp_path / "out" / WEIGHTS).eval())
     assert again["loss"] == pytest.approx(history[-1]["loss"], rel=0.02)
     if os.name == "posix":
         assert {stat.S_IMODE(path.stat().st_mode) for path in (tmp_path / "out").iterdir()} == {0o600}
@@ -107,7 +107,7 @@ def test_missing_damaged_or_other_weights_get_one_line(tmp_path):
     (tmp_path / "cut").write_bytes((tmp_path / WEIGHTS).read_bytes()[:-9])
     for name, message in ("nothing", "cannot read"), ("cut", "is damaged"), (WEIGHTS, "another network"):
         with pytest.raises(FacetorchError, match=rf"\A.*{message}.*\Z"):
-            load_weights(Finder(), tmp_path / name)
+            load_weights(Finder, tmp_path / name)
 
 
 @pytest.mark.parametrize(
@@ -167,4 +167,4 @@ def test_the_finder_learns_from_simulated_scenes(tmp_path, monkeypatch, device):
     task = FinderTask(steps=24, scenes=1, checkpoint_steps=8)
     history = train(task, tmp_path, device)
     assert history[-1]["loss"] < history[0]["loss"]
-    load_weights(Finder(), tmp_path / WEIGHTS)
+    load_weights(Finder, tmp_path / WEIGHTS)
