@@ -66,9 +66,8 @@ def faceless(study: Study) -> None:
     config = study.config("normalize=template")
     scenes = []
     if study.data is None:
-        for capture in Simulator(faceless=1, heads=getattr(config.dataset, "heads", None)).captures(
-            range(SIMULATED_SCENES)
-        ):
+        simulator = Simulator(faceless=1, heads=getattr(config.dataset, "heads", None))
+        for capture in simulator.captures(range(SIMULATED_SCENES)):
             scenes.append(Scan(torch.from_numpy(capture.points)))
     else:
         for record in config.dataset.records(study.data):

@@ -56,6 +56,7 @@ class Status(IntEnum):
     AMBIGUOUS = 3
     WRONG_SIZE = 4
     MISFIT = 5
+    NOSE_OFF_SURFACE = 6
 
 
 class Flaw(IntFlag):
@@ -70,7 +71,8 @@ class Flaw(IntFlag):
     SATURATED_COLOR = 64
     DEPTH_AS_COLOR = 128
 
-    DOUBTFUL = UNSURE | MISFIT | SIZE | PROPORTIONS | HIDDEN  # the others only cost the scan its colour
+    DOUBTFUL = UNSURE | MISFIT | SIZE | PROPORTIONS | HIDDEN
+    COLOR = BLANK_COLOR | SATURATED_COLOR | DEPTH_AS_COLOR  # these only cost the scan its colour
 
 
 @dataclass(frozen=True, eq=False)

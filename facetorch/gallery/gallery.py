@@ -144,7 +144,7 @@ class Gallery:
         scans, derived = self._storage.read(lambda contents: (contents.enrolled, contents.index.derived))
         counts, thresholds = Counts.of(scans), f"the fallback until {MIN_PEOPLE} people are enrolled"
         if derived is None:
-            thresholds = "not made yet"
+            thresholds = "out of date until `facetorch enroll GALLERY --refit`" if scans else "not made yet"
         elif derived.calibration and derived.calibration.calibrated:
             thresholds = "calibrated"
         people = f"{counts.people:,} {'person' if counts.people == 1 else 'people'}"

@@ -15,11 +15,7 @@ STRIDE = 4  # pixels along the side of a cell, for which the networks give their
 SCENE_PIXEL_MM = 8.0
 HEAD_PIXEL_MM, HEAD_PIXELS = 3.5, 64
 HEAD_DEPTH_MM = (-220.0, 120.0)  # a head's view holds only the points in this range
-HEAD_CENTRE_MM = (
-    0.0,
-    10.0,
-    -50.0,
-)  # from the nose tip: inside the outline in any pose, so views are centred here
+HEAD_CENTRE_MM = (0.0, 10.0, -50.0)  # from the nose tip: inside the outline in any pose, so views are centred here
 UNIT_MM = 40.0  # of lengths inside the networks
 
 

@@ -28,9 +28,14 @@ class Cloud:
     colors: Tensor | None  # [3, N] uint8
     centre: np.ndarray  # [3] float64: the middle of the box that holds all but stray points
     extent: np.ndarray  # [3] float64: that box's sides
-    nose: tuple[float, float, float] | None
+    nose: np.ndarray | None  # [3] float64: `Scan.nose`, relative to `centre`
     digest: int
     scan: Scan | None = None  # kept if it is a mesh or sparse, since its head may need a closer look
+
+    @classmethod
+    def empty(cls) -> "Cloud":
+        """Stands for a scan that could not be read."""
+        return cls(torch.empty(3, 0, device="cpu"), None, np.zeros(3), np.zeros(3), None, 0)
 
     def __len__(self) -> int:
         return self.points.shape[1]
@@ -44,11 +49,15 @@ def prepare(scan: Scan) -> Cloud:
     points, colors = surface_points(with_triangles(scan, unit_mm), MESH_POINTS)
     if points is not scan.points:
         low, high = _box(points.numpy())
+        if (high - low).max() * unit_mm > ROOM_MM:  # the walls took nearly all of the sample
+            points = torch.cat([points, scan.points])
+            colors = None if scan.colors is None or colors is None else torch.cat([colors, scan.colors])
     centre = low / 2 + high / 2
     planar, colors = _planar(points, centre), _bytes(colors)
     extent = high.astype(float) - low
     coarse = scan.triangles is not None or len(scan.points) < MOST_POINTS
-    return Cloud(planar, colors, centre.astype(float), extent, scan.nose, scan.digest, scan if coarse else None)
+    nose = None if scan.nose is None else np.subtract(scan.nose, centre, dtype=float)
+    return Cloud(planar, colors, centre.astype(float), extent, nose, scan.digest, scan if coarse else None)
 
 
 def close_up(cloud: Cloud, nose: np.ndarray, unit_mm: float) -> Cloud:

@@ -16,18 +16,18 @@ from facetorch.normalize.rigid import transform
 
 VIEW_MM = HEAD_PIXELS * HEAD_PIXEL_MM
 SURELY_COVERED, PERHAPS_COVERED = 0.1, 0.6  # probabilities of bare skin; the second counts only beside the first
+LEAST_COVERED = 0.3  # of a place between cells; under a half, so that a cover's rim goes too
 LEAST_CELLS = 12  # of 7 x 7 mm; a smaller cover does less harm than a hole would
-OVAL_MM = (0.0, 70.0, 78.0)  # the face, on which covers count: its middle's y, half width and half height
+OVAL_MM = (70.0, 78.0)  # half the width and height of the face, on which covers count
 FACE_Z_MM = -25.0  # about where its surface lies
 LEAST_MISSING = 0.04  # the share of that oval from which the mean face stands in
 
 
 @dataclass(frozen=True)
 class Cover:
-    """Only of the faces that have one."""
+    """Where masks, glasses, hands or hair lie, on the C faces of a batch that have any."""
 
-    count: int  # of all the faces
-    rows: Tensor  # [C]: which they are
+    rows: Tensor  # [C]: their places in the batch
     cells: Tensor  # [C, 1, 32, 32] float32: 1 where covered, over the finder's last view
     view: Tensor  # [C, 4, 4]: from the cloud to that view
 
@@ -39,33 +39,40 @@ class Cover:
         sure = (skin < SURELY_COVERED) & on_face
         cells = over_3x3(torch.logical_or, sure) & (skin < PERHAPS_COVERED)
         rows = (sure.sum((1, 2)) >= LEAST_CELLS).nonzero()[:, 0]
-        return cls(len(skin), rows, cells[rows, None].float(), view[rows])
+        return cls(rows, cells[rows, None].float(), view[rows])
 
     def removed_from(self, points: Tensor) -> Tensor:
         """`points` [B, 3, N], with NaN for those of a cover."""
         if not len(self.rows):
             return points
         xy = transform(self.view, points[self.rows])[:, None, :2].mT.nan_to_num(VIEW_MM)
-        covered = grid_sample(self.cells, xy * xy.new_tensor([2, -2]) / VIEW_MM, align_corners=False)[:, 0] > 0.3
+        where = xy * xy.new_tensor([2, -2]) / VIEW_MM
+        covered = grid_sample(self.cells, where, align_corners=False)[:, 0] > LEAST_COVERED
         return points.index_copy(0, self.rows, points[self.rows].masked_fill(covered, torch.nan))
 
-    def image(self, pose: Tensor, grid: Grid) -> Tensor:
-        """[B, H, W] bool, on the range images of faces whose `pose` is [B, 4, 4]."""
-        image = torch.zeros(self.count, grid.size, grid.size, dtype=torch.bool, device=pose.device)
-        if len(self.rows):
-            to_view = (self.view @ torch.linalg.inv_ex(pose[self.rows]).inverse)[:, :2]
-            flip = to_view.new_tensor([1, -1])  # rows run down
-            linear = to_view[..., :2] * flip * grid.size * grid.pixel_mm / 2
-            shift = to_view[..., 2:3] * FACE_Z_MM + to_view[..., 3:]
-            between = torch.cat([linear, shift], 2) * flip[:, None] * 2 / VIEW_MM
-            where = affine_grid(between.float(), [len(self.rows), 1, grid.size, grid.size], align_corners=False)
-            image[self.rows] = grid_sample(self.cells, where, align_corners=False)[:, 0] > 0.3
+    def image(self, pose: Tensor, depth: Tensor, size: Tensor, grid: Grid) -> Tensor:
+        """[B, H, W] bool: the covered part of the faces in the range images `depth`, whose `pose` is [B, 4, 4]."""
+        image = torch.zeros_like(depth, dtype=torch.bool)
+        if not len(self.rows):
+            return image
+        to_view = (self.view @ torch.linalg.inv_ex(pose[self.rows]).inverse)[:, :2]
+        flip = to_view.new_tensor([1, -1])  # rows run down
+        linear = to_view[..., :2] * flip * grid.size * grid.pixel_mm / 2
+        shift = to_view[..., 2:3] * FACE_Z_MM + to_view[..., 3:]
+        between = torch.cat([linear, shift], 2) * flip[:, None] * 2 / VIEW_MM
+        where = affine_grid(between.float(), [len(self.rows), 1, grid.size, grid.size], align_corners=False)
+        covered = grid_sample(self.cells, where, align_corners=False)[:, 0] > LEAST_COVERED
+
+        x, y = grid.xy(depth)
+        scale = size[self.rows, None, None]
+        in_crop = x**2 + y**2 + depth[self.rows] ** 2 < (grid.size // 2 * grid.pixel_mm) ** 2
+        image[self.rows] = covered & in_crop & in_oval(x / scale, y / scale)
         return image
 
 
 def in_oval(x: Tensor, y: Tensor) -> Tensor:
-    middle, half_width, half_height = OVAL_MM
-    return (x / half_width) ** 2 + ((y - middle) / half_height) ** 2 < 1
+    half_width, half_height = OVAL_MM
+    return (x / half_width) ** 2 + (y / half_height) ** 2 < 1
 
 
 def complete(depth: Tensor, mask: Tensor, grid: Grid) -> None:

@@ -86,12 +86,14 @@ def locate(points: Tensor, rows: Tensor, views: Tensor, centres: Tensor) -> Sigh
         before = found[again]
         from_the_front = shifted(before.pose, -before.size[:, None] * centres.new_tensor(HEAD_CENTRE_MM))
         after = _look(points, rows[again], from_the_front)
+        kept = after.logit > LEAST_LOGIT  # a look that loses the face lowers its logit, but has no pose to give
         for name, value in after.tensors().items():
-            getattr(found, name)[again] = value
+            getattr(found, name)[again[kept]] = value[kept]
+        found.logit[again] = after.logit
         change = after.pose @ torch.linalg.inv_ex(before.pose).inverse
         cosine = (change[:, :3, :3].diagonal(dim1=1, dim2=2).sum(1) - 1) / 2
         moved = (cosine < SETTLED_COSINE) | (change[:, :3, 3].norm(dim=1) > SETTLED_MM)
-        again = again[moved & (after.logit > LEAST_LOGIT)]
+        again = again[moved & kept]
     found.logit.lerp_(first_logit, 0.5)  # later looks are from the side that is most like a face, so they flatter
     return found
 

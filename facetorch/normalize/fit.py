@@ -65,11 +65,11 @@ def normal_equations(model: Template, fit: Fit, scale_mm: float, surface: Tensor
     return (rows[:, :-1] * weight[:, None]) @ rows.mT
 
 
-def misfit(model: Template, fit: Fit, surface: Tensor) -> tuple[Tensor, Tensor]:
-    """The robust RMS distance in mm over the points that were seen [B], and their share of the model [B]."""
+def misfit(model: Template, fit: Fit, surface: Tensor) -> Tensor:
+    """The robust RMS distance in mm over the points that were seen, [B]."""
     contact = _contact(model, fit, surface)
     total = (contact.distance.square().clamp(max=WORST_MM**2) * contact.shown).sum(1)
-    return (total / contact.shown.sum(1).clamp(min=1e-3)).sqrt(), contact.shown.mean(1)
+    return (total / contact.shown.sum(1).clamp(min=1e-3)).sqrt()
 
 
 def _contact(model: Template, fit: Fit, surface: Tensor) -> _Contact:

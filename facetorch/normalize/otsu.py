@@ -27,16 +27,16 @@ def otsu_threshold(height: Tensor, valid: Tensor) -> Tensor:
     return (low + (between.argmax(1, keepdim=True) + 1) * step)[:, 0]
 
 
-def otsu_crop(points: Tensor, colors: Tensor, pinned: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def otsu_crop(points: Tensor, colors: Tensor, nose_given: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Height and colour [B, 4, 100, 100], mask, measured, and the nearest point [B, 3], on which they are centred.
 
-    Scans that are `pinned` [B] have a nose tip from the user, at the origin.
+    Scans that are `nose_given` [B] have a nose tip from the user, at the origin.
     """
     image, measured = resample(points, colors, SCENE, False)
     image[:, 0] = blur(image[:, 0], 2)
     height = image[:, 0]
     mask = close(measured, 4) & (height >= otsu_threshold(height, measured)[:, None, None])
-    nearest = height.where(mask & measured, -torch.inf).flatten(1).argmax(1).where(~pinned, SCENE.size**2 // 2)
+    nearest = height.where(mask & measured, -torch.inf).flatten(1).argmax(1).where(~nose_given, SCENE.size**2 // 2)
     row, column = nearest // SCENE.size, nearest % SCENE.size
     x, y = SCENE.xy(height)
     nose = torch.stack([x[0, column], y[row, 0], height.flatten(1).gather(1, nearest[:, None])[:, 0]], 1)

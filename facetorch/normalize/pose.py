@@ -30,8 +30,8 @@ class Fitted(NamedTuple):
     relief: Tensor  # [B]: how deep the face is, as a multiple of the mean face
 
 
-def correct_pose(points: Tensor, size: Tensor, pinned: Tensor, settings: Normalize) -> Fitted:
-    """`points` [B, 3, N] are nearly frontal, with the nose tip near the origin, or at it where `pinned` [B]."""
+def correct_pose(points: Tensor, size: Tensor, nose_given: Tensor, settings: Normalize) -> Fitted:
+    """`points` [B, 3, N] are nearly frontal, with the nose tip near the origin, or at it where `nose_given` [B]."""
     scale = size / size.clamp(1 / FITTING_SIZES, FITTING_SIZES)
     height, seen, _ = rough_surface(points / scale.float()[:, None, None], GRID)
     height, device = height.double(), points.device
@@ -40,10 +40,10 @@ def correct_pose(points: Tensor, size: Tensor, pinned: Tensor, settings: Normali
     turn_cost, no_turn = torch.full_like(size, TURN_COST_MM2), torch.full_like(size, NO_TURN_MM2)
     rigid = template("rigid", 512, device)
     fit = refine(rigid, Fit.at_origin(surface), RIGID_SCALES_MM, turn_cost, SHIFT_COST, surface)
-    residual_mm, _ = misfit(rigid, fit, surface)
+    residual_mm = misfit(rigid, fit, surface)
     seen_share, relief = _relief(template("face", 256, device), fit, surface)
     fit = refine(template("nose", 96, device), fit, NOSE_SCALES_MM, no_turn, NOSE_SHIFT_COST, surface)
-    nose = (fit.nose - TIP_BIAS_MM * fit.rotation[..., 1]).where(~pinned[:, None], 0)
+    nose = (fit.nose - TIP_BIAS_MM * fit.rotation[..., 1]).where(~nose_given[:, None], 0)
 
     rotation = fit.rotation
     if settings.pose == "hotelling":

@@ -1,16 +1,20 @@
-"""Judging a face that was found: whether to doubt its shape, and whether its colour shows a face at all."""
+"""Judging a face: whether it fails, whether to doubt its shape, and whether its colour shows a face at all."""
 
 import torch
 from torch import Tensor
+from torch.nn.functional import avg_pool2d
 
-from facetorch.face import Flaw
+from facetorch.face import Flaw, Status
+from facetorch.normalize.found import FoundFaces
+from facetorch.normalize.images import RangeImages
 from facetorch.normalize.pose import Fitted
 from facetorch.normalize.raster import Grid
+from facetorch.normalize.search import SURE_LOGIT
+from facetorch.normalize.settings import Normalize
 
-SURE_LOGIT = 6.0  # the finder's; real faces get about 14
+LEAST_MEASURED_MM2 = 1000
 USUAL_SIZES = (0.86, 1.14)  # adults and older children
-HEAD_SIZES = (0.7, 1.22)  # from a small child to the largest adult
-USUAL_STRETCH, MOST_STRETCH = 1.16, 1.3  # a face's most stretched direction over its least
+USUAL_STRETCH = 1.16  # a face's most stretched direction over its least
 USUAL_RELIEFS, HEAD_RELIEFS = (0.65, 1.5), (0.52, 1.8)  # a face's depth, as a multiple of the mean face's
 SURE_MM = 3.9  # the mean face's misfit
 LEAST_SEEN = 0.4  # of the face; a profile shows about half
@@ -22,26 +26,42 @@ MOST_SATURATED = 0.6  # the share of them in which two channels are at their max
 MOST_EXPLAINED = 0.98  # the share of its variance that the distance along any one direction may explain
 
 
-def shape_flaws(logit: Tensor, size: Tensor, stretch: Tensor, residual_mm: Tensor, fitted: Fitted) -> Tensor:
+def status_of(found: FoundFaces, fitted: Fitted, images: RangeImages, settings: Normalize) -> Tensor:
+    """A `Status` [B] for each scan: the first reason for it to fail. A given nose is trusted more than the fit."""
+    too_little = images.measured.sum((1, 2)) * images.grid.pixel_mm**2 < LEAST_MEASURED_MM2
+    failures = {
+        Status.NOSE_OFF_SURFACE: too_little & found.nose_given,
+        Status.NO_FACE: too_little,
+        Status.MISFIT: (fitted.residual_mm > settings.max_residual_mm) & ~found.nose_given,
+        Status.WRONG_SIZE: ~_between(fitted.relief, HEAD_RELIEFS) & ~found.nose_given,
+    }
+    status = found.status
+    for failure, failed in failures.items():
+        status = status.masked_fill(failed & (status == Status.OK), failure)
+    return status
+
+
+def flaws_of(found: FoundFaces, fitted: Fitted, images: RangeImages) -> Tensor:
     """A `Flaw` [B] for each face."""
-    return _flags(
+    shape_flaws = _flags(
         {
-            Flaw.UNSURE: logit < SURE_LOGIT,
-            Flaw.MISFIT: residual_mm > SURE_MM,
-            Flaw.SIZE: ~within(size, USUAL_SIZES),
-            Flaw.PROPORTIONS: (stretch > USUAL_STRETCH) | ~within(fitted.relief, USUAL_RELIEFS),
+            Flaw.UNSURE: found.logit < SURE_LOGIT,
+            Flaw.MISFIT: images.residual_mm > SURE_MM,
+            Flaw.SIZE: ~_between(found.size, USUAL_SIZES),
+            Flaw.PROPORTIONS: (found.stretch > USUAL_STRETCH) | ~_between(fitted.relief, USUAL_RELIEFS),
             Flaw.HIDDEN: fitted.seen_share < LEAST_SEEN,
         }
     )
+    return shape_flaws | _color_flaws(images.values, images.measured, images.grid).where(found.has_colors, 0)
 
 
-def color_flaws(image: Tensor, measured: Tensor, grid: Grid) -> Tensor:
+def _color_flaws(image: Tensor, measured: Tensor, grid: Grid) -> Tensor:
     """A `Flaw` [B] for each of the height and colour images [B, 4, H, W]."""
     middle = grid.size // 2
     reach = min(round(MIDDLE_MM / grid.pixel_mm), middle)
     window = slice(middle - reach, middle + reach)
-    squares = torch.nn.functional.avg_pool2d(image[:, :, window, window], SQUARE_PIXELS).flatten(2).double()
-    weight = (torch.nn.functional.avg_pool2d(measured[:, window, window].float(), SQUARE_PIXELS) == 1).flatten(1)
+    squares = avg_pool2d(image[:, :, window, window], SQUARE_PIXELS).flatten(2).double()
+    weight = (avg_pool2d(measured[:, window, window].float(), SQUARE_PIXELS) == 1).flatten(1)
     weight = weight / weight.sum(1, keepdim=True).clamp(min=1)
 
     steps = torch.arange(2 * reach // SQUARE_PIXELS, dtype=squares.dtype, device=squares.device)
@@ -64,7 +84,7 @@ def color_flaws(image: Tensor, measured: Tensor, grid: Grid) -> Tensor:
     )
 
 
-def within(values: Tensor, bounds: tuple[float, float]) -> Tensor:
+def _between(values: Tensor, bounds: tuple[float, float]) -> Tensor:
     return (values >= bounds[0]) & (values <= bounds[1])
 
 

@@ -3,10 +3,13 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from facetorch.checks import checked
 from facetorch.face import Faces, Flaw, Status
 from facetorch.normalize.units import UNITS_MM
 from facetorch.normalize.views import AXES
+from facetorch.rgbd.frame import COLOR_LEFT_OUT
 
 ADVICE = (
     "set normalize.units, normalize.up and normalize.front, or set nose_x, nose_y and nose_z in the manifest to its tip"
@@ -19,6 +22,7 @@ REASONS = {
     Status.AMBIGUOUS: f"a face fits about equally well in different units (or depth_step_mm) or axes; {ADVICE}",
     Status.WRONG_SIZE: f"no head has this face's size ({{size:.2f}} of an adult's) or proportions; {SCALE_ADVICE}",
     Status.MISFIT: "the mean face fits it worse than normalize.max_residual_mm; raise that to accept it",
+    Status.NOSE_OFF_SURFACE: "there is no surface at its nose_x, nose_y and nose_z: use the file's own units and axes",
 }
 WARNINGS = {
     Flaw.UNSURE: "it may not be a face",
@@ -26,9 +30,9 @@ WARNINGS = {
     Flaw.SIZE: f"the face is {{size:.2f}} of an adult's size: unless that is right, {SCALE_ADVICE}",
     Flaw.PROPORTIONS: "the face seems stretched: check a depth image's intrinsics and depth_step_mm",
     Flaw.HIDDEN: "most of the face is covered or missing",
-    Flaw.BLANK_COLOR: "its colour is left out, because it is blank on the face",
-    Flaw.SATURATED_COLOR: "its colour is left out, because it is saturated on the face",
-    Flaw.DEPTH_AS_COLOR: "its colour is left out, because it only shows the depth",
+    Flaw.BLANK_COLOR: f"{COLOR_LEFT_OUT}, because it is blank on the face",
+    Flaw.SATURATED_COLOR: f"{COLOR_LEFT_OUT}, because it is saturated on the face",
+    Flaw.DEPTH_AS_COLOR: f"{COLOR_LEFT_OUT}, because it only shows the depth",
 }
 
 
@@ -36,33 +40,40 @@ WARNINGS = {
 def scan_reports(faces: Faces) -> list[dict[str, Any]]:
     """One row of `scans.csv` for each face. What is unknown is empty."""
     faces = faces.to("cpu")
-    covered = faces.covered.flatten(1).count_nonzero(1)
-    covered_shares = (covered / (covered + faces.measured.flatten(1).count_nonzero(1)).clamp(min=1)).tolist()
-    return [_report(faces, row, share) for row, share in enumerate(covered_shares)]
+    columns = {name: value.tolist() for name, value in faces.tensors().items() if value.ndim <= 2}
+    columns["unit_mm"] = faces.pose[:, 0, :3].norm(dim=1).tolist()
+    columns["covered"] = list(map(_covered_share, faces.covered.numpy(), faces.measured.numpy()))
+    return [_report({name: column[row] for name, column in columns.items()}) for row in range(len(faces))]
 
 
-def _report(faces: Faces, row: int, covered_share: float) -> dict[str, Any]:
-    status, flaws, size = Status(int(faces.status[row])), Flaw(int(faces.flaws[row])), float(faces.size[row])
-    residual_mm, unit_mm = float(faces.residual_mm[row]), float(faces.pose[row, 0, :3].norm())
-    names = [name for name, mm in UNITS_MM.items() if math.isclose(unit_mm, mm, rel_tol=1e-3)]
-    nose, angles = faces.nose[row].tolist(), faces.angles_deg[row].tolist()
-    warnings = [text.format(size=size) for flaw, text in WARNINGS.items() if flaw in flaws]
+def _covered_share(covered: np.ndarray, measured: np.ndarray) -> float:
+    hidden = np.count_nonzero(covered)
+    return float(hidden / max(hidden + np.count_nonzero(measured), 1))
+
+
+def _report(face: dict[str, Any]) -> dict[str, Any]:
+    status, flaws = Status(face["status"]), Flaw(face["flaws"])
+    names = [name for name, mm in UNITS_MM.items() if math.isclose(face["unit_mm"], mm, rel_tol=1e-3)]
+    yaw, pitch, roll = face["angles_deg"]
+    warnings = [text.format(size=face["size"]) for flaw, text in WARNINGS.items() if flaw in flaws]
     findings = {
-        **{f"nose_{axis}": float(f"{value:.7g}") for axis, value in zip("xyz", nose, strict=True)},
-        "residual_mm": round(residual_mm, 2),
-        "units": names[0] if names else f"{unit_mm:.3g} mm",
-        "axes": "up={} front={}".format(*AXES[int(faces.view[row])]),
-        **{f"{name}_deg": round(value, 1) for name, value in zip(("yaw", "pitch", "roll"), angles, strict=True)},
-        "faces": int(faces.count[row]),
-        "confidence": round(float(faces.confidence[row]), 4),
-        "size": round(size, 2),
-        "covered": round(covered_share, 2),
+        **{f"nose_{axis}": float(f"{value:.7g}") for axis, value in zip("xyz", face["nose"], strict=True)},
+        "residual_mm": round(face["residual_mm"], 2),
+        "units": names[0] if names else f"{face['unit_mm']:.3g} mm",
+        "axes": "up={} front={}".format(*AXES[face["view"]]),
+        "yaw_deg": round(yaw, 1),
+        "pitch_deg": round(pitch, 1),
+        "roll_deg": round(roll, 1),
+        "faces": face["count"],
+        "confidence": round(face["confidence"], 4),
+        "size": round(face["size"], 2),
+        "covered": round(face["covered"], 2),
         "doubtful": bool(flaws & Flaw.DOUBTFUL),
         "warning": "; ".join(warnings),
     }
     if status == Status.OK:
         return {"status": "ok", "reason": "", **findings}
-    report = {"status": "failed", "reason": REASONS[status].format(size=size), **dict.fromkeys(findings, "")}
+    report = {"status": "failed", "reason": REASONS[status].format(size=face["size"]), **dict.fromkeys(findings, "")}
     if status == Status.MISFIT:
         report["residual_mm"] = findings["residual_mm"]
     return report

@@ -14,13 +14,15 @@ from facetorch.face import Status
 from facetorch.networks.finder import HEAD_CENTRE_MM, SCENE_PIXEL_MM
 from facetorch.normalize.cloud import Cloud
 from facetorch.normalize.finder import Sightings, detect, locate
-from facetorch.normalize.quality import HEAD_SIZES, MOST_STRETCH, SURE_LOGIT
 from facetorch.normalize.settings import Normalize
 from facetorch.normalize.views import ROTATIONS, View, allowed_axes, guesses
 
 # The logit that a face needs in each round of `guesses`: the more views are tried, the better the best looks by chance.
 LEAST_LOGITS = (3.0, 7.0, 8.5)
+SURE_LOGIT = 6.0  # a face under this is doubtful; real ones get about 14
 CERTAIN_LOGIT = 9.0  # ends the search
+HEAD_SIZES = (0.7, 1.22)  # from a small child to the largest adult
+MOST_STRETCH = 1.3  # a face's most stretched direction over its least
 SIZE_SPREAD = 0.06  # of the logarithm of adults' sizes, as measured
 ALIKE_SCORES = 1.0  # two different readings of a file are ambiguous if their scores are this near
 SAME_HEAD_MM = 70  # between noses
@@ -40,7 +42,7 @@ class Face:
     stretch: float
     skin: np.ndarray  # [32, 32], over `skin_view`
     skin_view: np.ndarray  # [4, 4]
-    least_logit: float = 0
+    least_logit: float = 0  # that it needs, in the round in which it was found
 
     @property
     def nose(self) -> np.ndarray:
@@ -61,12 +63,15 @@ class Face:
     def is_life_size(self) -> bool:
         return HEAD_SIZES[0] <= self.size <= HEAD_SIZES[1] and self.stretch <= MOST_STRETCH
 
+    def has_nose_near(self, point: np.ndarray) -> bool:
+        return bool(np.linalg.norm(self.nose - point) * self.view.unit_mm < SAME_HEAD_MM)
+
 
 @dataclass(frozen=True)
 class Verdict:
     face: Face  # the best guess, even if the status is not OK
     status: Status
-    faces: int  # in the scene
+    count: int  # of the faces in the scene
 
 
 def search(clouds: Sequence[Cloud], points: Tensor, settings: Normalize) -> list[Verdict]:
@@ -94,9 +99,11 @@ def _faces(clouds: Sequence[Cloud], points: Tensor, jobs: list[tuple[int, View]]
         numbers = [job for job, _ in proposals[start : start + step]]
         centres = views.new_tensor([centre for _, centre in proposals[start : start + step]])
         seen: Sightings = locate(points, rows[numbers], views[numbers], centres).to("cpu")
-        columns = seen.pose.numpy(), seen.logit.tolist(), seen.size.tolist(), seen.stretch.tolist(), seen.skin.numpy()
-        for job, *values in zip(numbers, *columns, seen.view.numpy(), strict=True):
-            faces.append((jobs[job][0], Face(jobs[job][1], *values)))
+        poses, skins, skin_views = seen.pose.numpy(), seen.skin.numpy(), seen.view.numpy()
+        logits, sizes, stretches = seen.logit.tolist(), seen.size.tolist(), seen.stretch.tolist()
+        for i, job in enumerate(numbers):
+            row, view = jobs[job]
+            faces.append((row, Face(view, poses[i], logits[i], sizes[i], stretches[i], skins[i], skin_views[i])))
     return faces
 
 
@@ -110,7 +117,7 @@ def _proposals(
         if cloud.nose is None:
             by_shape[_view_shape(cloud, view)].append(job)
         else:
-            centre = view.matrix[:3, :3] @ np.subtract(cloud.nose, cloud.centre) + HEAD_CENTRE_MM
+            centre = view.matrix[:3, :3] @ cloud.nose + HEAD_CENTRE_MM
             proposals += [(job, (centre + shift).tolist()) for shift in LOOKS_AT_A_NOSE]
     for shape, alike in by_shape.items():
         step = batch_size(points.device, _view_bytes(points) + 100 * math.prod(shape))
@@ -136,16 +143,17 @@ def _view_shape(cloud: Cloud, view: View) -> tuple[int, int]:
 def _verdict(found: list[Face], cloud: Cloud, likeliest: View, settings: Normalize) -> Verdict:
     faces = [face for face in found if face.is_face]
     if cloud.nose is not None:
-        given = np.subtract(cloud.nose, cloud.centre)
-        faces = [face for face in faces if np.linalg.norm(face.nose - given) * face.view.unit_mm < SAME_HEAD_MM]
+        faces = [face for face in faces if face.has_nose_near(cloud.nose)]
     if not faces:
         unseen = np.full((32, 32), np.nan, np.float32)
         nothing = Face(likeliest, likeliest.matrix, -math.inf, 1.0, 1.0, unseen, likeliest.matrix)
+        if not len(cloud):
+            return Verdict(nothing, Status.UNREAD, 0)
         return Verdict(nothing, Status.NO_FACE, 0) if cloud.nose is None else Verdict(nothing, Status.OK, 1)
 
     best = max(faces, key=lambda face: (face.is_life_size, face.score, face.logit))
     if cloud.nose is not None:
-        return Verdict(best, Status.OK, 1)
+        return Verdict(_in_its_own_axes(best, settings), Status.OK, 1)
     if not best.is_life_size:
         return Verdict(best, Status.WRONG_SIZE, 0)
     if any(face.score > best.score - ALIKE_SCORES and _contradicts(face, best) for face in faces):
@@ -154,7 +162,7 @@ def _verdict(found: list[Face], cloud: Cloud, likeliest: View, settings: Normali
     people = [best]
     for face in sorted(faces, key=lambda face: -face.logit):
         sure = face.view == best.view and face.logit > SURE_LOGIT and face.is_life_size
-        if sure and all(np.linalg.norm(face.nose - other.nose) * best.view.unit_mm > SAME_HEAD_MM for other in people):
+        if sure and not any(face.has_nose_near(other.nose) for other in people):
             people.append(face)
     nearest = max(people, key=lambda face: ROTATIONS[face.view.axes][2] @ face.nose)
     return Verdict(_in_its_own_axes(nearest, settings), Status.OK, len(people))
@@ -169,11 +177,13 @@ def _contradicts(one: Face, other: Face) -> bool:
 
 
 def _in_its_own_axes(face: Face, settings: Normalize) -> Face:
-    """A head in profile whose far cheek was measured too is a whole head in other axes: the nearest to its own."""
+    """A head in profile is a frontal one in other axes if its far cheek was measured too, or the view is unusual."""
     turn = face.pose[:3, :3] / face.view.unit_mm
     cheeks = np.isfinite(face.skin[10:22])
     both_cheeks = min(cheeks[:, 8:11].mean(), cheeks[:, 21:24].mean()) > 0.8
-    if turn[2] @ ROTATIONS[face.view.axes][2] > SIDEWAYS_COSINE or not both_cheeks:
+    in_profile = turn[2] @ ROTATIONS[face.view.axes][2] <= SIDEWAYS_COSINE
+    unusual_view = face.least_logit == LEAST_LOGITS[-1]
+    if not (in_profile and (both_cheeks or unusual_view)):
         return face
     axes = max(allowed_axes(settings), key=lambda axes: (turn * ROTATIONS[axes]).sum())
     return replace(face, view=replace(face.view, axes=axes))

@@ -64,7 +64,7 @@ def raw_views(cloud: Cloud, rotation: np.ndarray, zoom: float | None = None) -> 
     """
     points, colors, centre, extent = cloud.points, cloud.colors, cloud.centre, cloud.extent
     if zoom and cloud.nose is not None:
-        near = ((points - points.new_tensor(cloud.nose - centre)[:, None]).abs() < zoom).all(0)
+        near = ((points - points.new_tensor(cloud.nose)[:, None]).abs() < zoom).all(0)
         if near.sum() > CELLS:
             points, colors = points[:, near], None if colors is None else colors[:, near]
             low, high = (corner.numpy().astype(float) for corner in points.aminmax(dim=1))

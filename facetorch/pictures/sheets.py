@@ -28,6 +28,7 @@ FAILURES = {
     Status.AMBIGUOUS: "units or axes unclear",
     Status.WRONG_SIZE: "not a head's size or shape",
     Status.MISFIT: "fits too badly",
+    Status.NOSE_OFF_SURFACE: "nothing at the given nose",
 }
 DOUBTS = {
     Flaw.UNSURE: "maybe no face",

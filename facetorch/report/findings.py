@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from facetorch.rgbd.frame import COLOR_LEFT_OUT
+
 Row = Mapping[str, Any]  # of scans.csv, as `scan_reports` makes it
 
 LABELS = {
@@ -20,8 +22,7 @@ def with_warnings(row: Row, warnings: Sequence[str]) -> dict[str, Any]:
 
 
 def lost_color(row: Row) -> bool:
-    """Readers and the normalisation say so in the same words."""
-    return "its colour is left out" in row["warning"]
+    return COLOR_LEFT_OUT in row["warning"]
 
 
 def count_findings(rows: Iterable[Row], skipped_files: int = 0) -> dict[str, int]:

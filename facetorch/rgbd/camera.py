@@ -44,8 +44,8 @@ class Camera:
         if self.size is None and (width, height) != size:
             warnings.append(f"its intrinsics seem to be for an image of {width}x{height}, and were scaled from that")
         across, down = size[0] / width, size[1] / height
-        scaled = replace(self, fx=self.fx * across, fy=self.fy * across, cx=self.cx * across, cy=self.cy * down)
-        return replace(scaled, size=size), warnings
+        fx, fy = self.fx * across, self.fy * across  # one factor, so that a rounded side does not stretch the face
+        return replace(self, fx=fx, fy=fy, cx=self.cx * across, cy=self.cy * down, size=size), warnings
 
     def _implied_size(self, size: Size) -> Size:
         """`size`, unless the principal point is the middle of a larger image of the same shape."""

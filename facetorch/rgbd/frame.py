@@ -12,7 +12,7 @@ from facetorch.rgbd.registration import is_registered
 
 FARTHEST = 1e8  # renderers give the background a depth beyond this
 MOST_METRES = 20  # typical depths under this are in metres
-LEFT_OUT = "its colour is left out, because"
+COLOR_LEFT_OUT = "its colour is left out"  # the warnings that say this are counted
 
 
 class Frame(NamedTuple):
@@ -43,7 +43,8 @@ def unproject(values: np.ndarray, camera: Camera, image: np.ndarray | None, step
         warnings += problems
     if image is not None and not is_registered(depth, image):
         image = None
-        warnings.append(f"{LEFT_OUT} it is not registered with the depth: align the two when you capture them")
+        reason = "it is not registered with the depth: align the two when you capture them"
+        warnings.append(f"{COLOR_LEFT_OUT}, because {reason}")
     colors = None if image is None else image.reshape(-1, 3).take(pixels, 0)
     return Frame(camera.unproject(pixels, depths * (step_mm or 1)), colors, tuple(warnings))
 
@@ -62,7 +63,8 @@ def resized(image: np.ndarray, size: Size) -> tuple[np.ndarray | None, list[str]
     if (width, height) == size:
         return image, []
     if not same_shape((width, height), size):
-        return None, [f"{LEFT_OUT} it is {width}x{height}, and so not registered with the {size[0]}x{size[1]} depth"]
+        reason = f"it is {width}x{height}, and so not registered with the {size[0]}x{size[1]} depth"
+        return None, [f"{COLOR_LEFT_OUT}, because {reason}"]
     return np.asarray(Image.fromarray(image).resize(size, Image.Resampling.BILINEAR)), []
 
 

@@ -1,6 +1,7 @@
 """The finder on synthetic scenes whose truth is known: poses, covers, rooms, sizes and colours."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,11 +13,14 @@ from facetorch.datasets import Auto
 from facetorch.datasets.synthetic import mean_face
 from facetorch.face import Flaw, Status
 from facetorch.kernels import torch_forms
-from facetorch.networks.finder import Locations
-from facetorch.normalize import Normalize, normalize, scan_reports
+from facetorch.mesh import surface_points
+from facetorch.networks.finder import HEAD_CENTRE_MM, Locations
+from facetorch.normalize import Normalize, finder, normalize, scan_reports
 from facetorch.normalize.depth_views import depth_views
 from facetorch.normalize.procrustes import place
 from facetorch.scan import Scan
+from facetorch.simulation.meshes import Mesh
+from facetorch.simulation.render import Camera, render
 from facetorch.simulation.simulator import Simulator
 
 TEMPLATE = Normalize(pose="template")
@@ -69,6 +73,15 @@ def test_a_mask_is_marked_as_covered_and_leaves_the_pose_right():
     assert np.median([report["covered"] for report in scan_reports(faces)]) > 0.25
 
 
+@pytest.mark.parametrize("crop_mm", [70, 110])
+def test_only_the_face_within_the_crop_counts_as_covered(crop_mm):
+    faces = normalize(probes(2, wearing=("mask",))[0], Normalize(pose="template", crop_mm=crop_mm))
+    face, row, column = faces.covered.nonzero().T
+    x, y, z = column - crop_mm, crop_mm - row, faces.depth[faces.covered]
+    assert len(face.unique()) == len(faces) and (x**2 + y**2 + z**2).sqrt().max() < crop_mm
+    assert (torch.hypot(x / 70, y / 78) < faces.size[face] + 0.01).all()
+
+
 def test_a_bare_face_is_neither_covered_nor_doubtful(plain):
     faces = normalize(plain[0], TEMPLATE)
     assert not faces.covered[:, 70:170].any() and not faces.flaws.any() and (faces.confidence > 0.99).all()
@@ -101,6 +114,56 @@ def test_a_head_in_front_of_a_far_wall_that_has_most_of_the_triangles():
     faces = normalize([head, room], TEMPLATE)
     assert faces.measured[:, 50:160, 70:150].all() and faces.nose.norm(dim=1).max() < 2
     assert (faces.depth[0] - faces.depth[1])[50:160, 70:150].abs().median() < 0.4
+
+
+def in_a_room(width, focal_px, head_mm, wall_mm):
+    """A depth camera's frame of the mean face before a wall, whose nose is at (0, 0, `head_mm`)."""
+    head, height = mean_face(), width * 3 // 4
+    mesh = Mesh(head.points.numpy() - np.float32([0, 0, head_mm]), head.triangles.numpy())
+    depth = render([mesh], Camera(width, height, focal_px, (width / 2, height / 2)), None).distance
+    return np.minimum(depth, wall_mm), [focal_px, focal_px, width / 2, height / 2]
+
+
+@pytest.mark.parametrize("unit_mm", [1, 1000])
+@pytest.mark.parametrize("room", [(256, 190.0, 900, 2500), (480, 240.0, 500, 13_000)], ids=["coarse", "hall"])
+def test_a_wall_that_fills_the_frame_does_not_hide_the_head(room, unit_mm):
+    depth, intrinsics = in_a_room(*room)
+    faces = normalize([Scan.from_depth(depth / unit_mm, intrinsics)], TEMPLATE)
+    assert (faces.nose[0] * unit_mm - torch.tensor([0, 0, room[2]])).norm() < 4 and not faces.doubtful.any()
+
+
+def test_a_frame_on_its_side_with_a_given_nose_is_frontal_in_its_own_axes(plain):
+    turn = torch.tensor([[0.0, 1, 0], [1, 0, 0], [0, 0, -1]])
+    noses = (plain[1] @ turn).tolist()
+    scans = [Scan(scan.points @ turn, nose=tuple(nose)) for scan, nose in zip(plain[0], noses, strict=True)]
+    assert {report["axes"] for report in scan_reports(normalize(scans, TEMPLATE))} == {"up=x front=-z"}
+
+
+def test_a_given_nose_that_is_off_the_surface_is_named_as_the_reason(plain):
+    faces = normalize([replace(plain[0][0], nose=tuple((plain[1][0] / 1000).tolist()))], TEMPLATE)
+    assert faces.status.item() == Status.NOSE_OFF_SURFACE and "own units" in scan_reports(faces)[0]["reason"]
+
+
+def test_a_given_nose_in_a_large_mesh_is_kept_though_no_face_is_seen_there():
+    room = Scan.from_trimesh(trimesh.creation.icosphere(radius=600))
+    faces = normalize([replace(room, nose=(0.0, 0.0, 600.0))], TEMPLATE)
+    assert faces.doubtful.all() and faces.measured[0, 80:140, 80:140].all()
+
+
+def test_a_look_that_loses_the_face_leaves_the_earlier_pose(monkeypatch):
+    locator, looks = finder.finder(torch.device("cpu")).locator, []
+
+    def blind_after_one_look(depth):
+        looks.append(depth)
+        answer = locator(depth)
+        if len(looks) == 1:
+            return answer
+        return answer._replace(face_logit=torch.full_like(answer.face_logit, -3), places=answer.places + 100)
+
+    monkeypatch.setattr(finder, "finder", lambda device: SimpleNamespace(locator=blind_after_one_look))
+    points, view = surface_points(mean_face(), 50_000)[0].T[None].contiguous(), torch.eye(4).double()[None]
+    found = finder.locate(points, torch.tensor([0]), view, torch.tensor([HEAD_CENTRE_MM]).double())
+    assert len(looks) == 2 and found.pose[0, :3, 3].norm() < 6
 
 
 def test_a_whole_head_that_looks_along_another_axis_gets_that_axis():
