@@ -79,7 +79,8 @@ class Flaw(IntFlag):
 class Faces(Batch):
     """Range images in mm with the nose tip at height 0 in pixel (H // 2, W // 2).
 
-    Columns run along +x and rows along -y. A failed scan keeps its place, with empty masks.
+    Columns run along +x and rows along -y. If the tip was not seen, the origin is where the fit of the mean face put
+    it, and the surface there is a guess. A failed scan keeps its place, with empty masks.
     """
 
     depth: Tensor  # [B, H, W] float32; finite everywhere, because the surface is extended past `mask`

@@ -14,6 +14,8 @@ from facetorch.normalize.resample import crop, resample
 from facetorch.normalize.rigid import centred, inverse, transform
 from facetorch.normalize.settings import Normalize
 
+MOST_TIP_MM = 6  # from the fitted nose tip to the surface there
+
 
 class RangeImages(NamedTuple):
     """The masks are those of `Faces`."""
@@ -38,7 +40,11 @@ def frontal_images(
     depth = values[:, 0]
     complete(depth, mask, grid)
 
-    tip_height = depth[:, grid.size // 2, grid.size // 2].clone()
+    # The surface puts the tip at height 0 exactly. Where it is a guess, or the cheek behind a profile, the fit does.
+    middle = grid.size // 2
+    tip_height = depth[:, middle, middle]
+    is_tip = found.nose_given | (measured[:, middle, middle] & (tip_height.abs() < MOST_TIP_MM))
+    tip_height = tip_height.where(is_tip, 0)
     depth -= tip_height[:, None, None]
     pose[:, 2, 3] -= tip_height
     covered = cover.image(pose, depth, found.size, grid) & ~measured

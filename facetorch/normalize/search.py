@@ -26,7 +26,7 @@ MOST_STRETCH = 1.3  # a face's most stretched direction over its least
 SIZE_SPREAD = 0.06  # of the logarithm of adults' sizes, as measured
 ALIKE_SCORES = 1.0  # two different readings of a file are ambiguous if their scores are this near
 SAME_HEAD_MM = 70  # between noses
-SIDEWAYS_COSINE = 0.5  # a head that is turned further than this is in profile
+SIDEWAYS_COSINE = 0.3  # a head that is turned further than this is in profile
 LARGEST_VIEW = 1024  # pixels along a side: a scene of 8 m
 LOOKS_AT_A_NOSE = ((0, 0, 0), (-45, 0, 20), (45, 0, 20))  # shifts of the head's centre for a face and either profile
 

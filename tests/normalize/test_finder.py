@@ -64,8 +64,9 @@ def test_the_nose_and_the_angles_are_found_in_hard_scans(settings):
 
 
 def test_a_mask_is_marked_as_covered_and_leaves_the_pose_right():
-    scans, _, angles = probes(wearing=("mask",))
+    scans, noses, angles = probes(wearing=("mask",))
     faces = normalize(scans, TEMPLATE)
+    assert (faces.nose - noses)[:, 2].abs().quantile(0.9) < 6
     assert (degrees_between(faces.angles_deg, angles) < 8).sum() >= 15
     mouth, brow = np.s_[:, 135:155, 90:130], np.s_[:, 50:70, 90:130]
     assert faces.covered[mouth].float().mean() > 0.9 and faces.measured[mouth].float().mean() < 0.1
