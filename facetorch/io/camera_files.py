@@ -73,7 +73,7 @@ def read_camera(image: Path, files: Sequence[Path], size: Size | None, given: Ca
     if given and camera:
         camera = replace(given, size=None if size else camera.size, lens=camera.lens)
     camera = camera or given
-    return camera and replace(camera, step_mm=step_mm)
+    return replace(camera, step_mm=step_mm) if camera else None
 
 
 def _parsed(path: Path) -> Any:

@@ -50,8 +50,7 @@ def prepare(scan: Scan) -> Cloud:
     if points is not scan.points:
         low, high = _box(points.numpy())
         if (high - low).max() * unit_mm > ROOM_MM:  # the walls took nearly all of the sample
-            points = torch.cat([points, scan.points])
-            colors = None if scan.colors is None or colors is None else torch.cat([colors, scan.colors])
+            points, colors = _with_vertices(points, colors, scan)
     centre = low / 2 + high / 2
     planar, colors = _planar(points, centre), _bytes(colors)
     extent = high.astype(float) - low
@@ -73,6 +72,12 @@ def close_up(cloud: Cloud, nose: np.ndarray, unit_mm: float) -> Cloud:
         scan = replace(scan, triangles=scan.triangles[kept], uv=None if scan.uv is None else scan.uv[kept])
     points, colors = surface_points(scan, MESH_POINTS)
     return replace(cloud, points=_planar(points, cloud.centre), colors=_bytes(colors))
+
+
+def _with_vertices(points: Tensor, colors: Tensor | None, scan: Scan) -> tuple[Tensor, Tensor | None]:
+    if colors is not None:
+        colors = torch.cat([colors, torch.zeros_like(scan.points) if scan.colors is None else scan.colors])
+    return torch.cat([points, scan.points]), colors
 
 
 def _planar(points: Tensor, centre: np.ndarray) -> Tensor:

@@ -64,15 +64,20 @@ def detect(points: Tensor, rows: Tensor, views: Tensor, shape: tuple[int, int]) 
     row, column = cells[job, rank] // logits.shape[2], cells[job, rank] % logits.shape[2]
     x = pixel_places(logits.shape[2], STRIDE * SCENE_PIXEL_MM, points.device)[column] + offsets_mm[job, 0, row, column]
     y = -pixel_places(logits.shape[1], STRIDE * SCENE_PIXEL_MM, points.device)[row] + offsets_mm[job, 1, row, column]
-
-    window = torch.arange(2 * SURFACE_PIXELS + 1, device=points.device)
-    top = (shape[0] / 2 - y / SCENE_PIXEL_MM).long().clamp(0, shape[0] - 1)[:, None, None] + window[:, None]
-    left = (shape[1] / 2 + x / SCENE_PIXEL_MM).long().clamp(0, shape[1] - 1)[:, None, None] + window
-    around = pad(depth, (SURFACE_PIXELS,) * 4, value=-torch.inf)[job[:, None, None], top, left].flatten(1)
-    nearer_third = around.isfinite().sum(1, keepdim=True) // 3  # not a spike, and not the wall beside a profile
-    z = around.sort(descending=True).values.gather(1, nearer_third)[:, 0] - SURFACE_MM
+    z = _surface_near(depth, job, x, y) - SURFACE_MM
     centres = torch.stack([x, y, z], 1).round()
     return job[z.isfinite()], centres[z.isfinite()].double()
+
+
+def _surface_near(depth: Tensor, job: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """The height [S] of the surface round the places `x`, `y` of the views `depth[job]`; -inf where there is none."""
+    _, height, width = depth.shape
+    window = torch.arange(2 * SURFACE_PIXELS + 1, device=depth.device)
+    rows = (height / 2 - y / SCENE_PIXEL_MM).long().clamp(0, height - 1)[:, None, None] + window[:, None]
+    columns = (width / 2 + x / SCENE_PIXEL_MM).long().clamp(0, width - 1)[:, None, None] + window
+    around = pad(depth, (SURFACE_PIXELS,) * 4, value=-torch.inf)[job[:, None, None], rows, columns].flatten(1)
+    nearer_third = around.isfinite().sum(1, keepdim=True) // 3  # not a spike, and not the wall beside a profile
+    return around.sort(descending=True).values.gather(1, nearer_third)[:, 0]
 
 
 def locate(points: Tensor, rows: Tensor, views: Tensor, centres: Tensor) -> Sightings:

@@ -47,8 +47,8 @@ def scan_reports(faces: Faces) -> list[dict[str, Any]]:
 
 
 def _covered_share(covered: np.ndarray, measured: np.ndarray) -> float:
-    hidden = np.count_nonzero(covered)
-    return float(hidden / max(hidden + np.count_nonzero(measured), 1))
+    hidden, seen = int(np.count_nonzero(covered)), int(np.count_nonzero(measured))
+    return hidden / max(hidden + seen, 1)
 
 
 def _report(face: dict[str, Any]) -> dict[str, Any]:

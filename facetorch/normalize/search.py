@@ -27,6 +27,7 @@ SIZE_SPREAD = 0.06  # of the logarithm of adults' sizes, as measured
 ALIKE_SCORES = 1.0  # two different readings of a file are ambiguous if their scores are this near
 SAME_HEAD_MM = 70  # between noses
 SIDEWAYS_COSINE = 0.3  # a head that is turned further than this is in profile
+CHEEKS = np.s_[10:22, 8:11], np.s_[10:22, 21:24]  # in `Face.skin`
 LARGEST_VIEW = 1024  # pixels along a side: a scene of 8 m
 LOOKS_AT_A_NOSE = ((0, 0, 0), (-45, 0, 20), (45, 0, 20))  # shifts of the head's centre for a face and either profile
 
@@ -179,8 +180,7 @@ def _contradicts(one: Face, other: Face) -> bool:
 def _in_its_own_axes(face: Face, settings: Normalize) -> Face:
     """A head in profile is a frontal one in other axes if its far cheek was measured too, or the view is unusual."""
     turn = face.pose[:3, :3] / face.view.unit_mm
-    cheeks = np.isfinite(face.skin[10:22])
-    both_cheeks = min(cheeks[:, 8:11].mean(), cheeks[:, 21:24].mean()) > 0.8
+    both_cheeks = all(np.isfinite(face.skin[cheek]).mean() > 0.8 for cheek in CHEEKS)
     in_profile = turn[2] @ ROTATIONS[face.view.axes][2] <= SIDEWAYS_COSINE
     unusual_view = face.least_logit == LEAST_LOGITS[-1]
     if not (in_profile and (both_cheeks or unusual_view)):

@@ -56,13 +56,14 @@ def camera_from(intrinsics: Any, size: Size | None) -> Camera | None:
     """The camera in saved fields, a matrix or [fx, fy, cx, cy]. Of several, that of the depth images of `size`."""
     if not isinstance(intrinsics, Mapping):
         return Camera(*_pinhole(intrinsics))
-    ranked = []
+    ranked: dict[tuple[bool, int], Camera] = {}
     for trail, own, fields in _groups(intrinsics):
-        rank = 0 if "depth" in trail else 2 if re.search("colou?r|rgb", trail) else 1
-        ranked += [(size is not None and camera.size not in (size, None), rank, camera) for camera in _in(own, fields)]
+        for camera in _cameras_in(own, fields):
+            other_size = size is not None and camera.size not in (size, None)
+            ranked.setdefault((other_size, _stream_rank(trail)), camera)
     if not ranked:
         return None
-    return replace(min(ranked, key=lambda entry: entry[:2])[2], step_mm=depth_step_mm(intrinsics))
+    return replace(ranked[min(ranked)], step_mm=depth_step_mm(intrinsics))
 
 
 def depth_step_mm(saved: Mapping) -> float | None:
@@ -74,8 +75,12 @@ def depth_step_mm(saved: Mapping) -> float | None:
         scale = float(stated)
         if not 0 < scale < math.inf:
             raise ValueError("the depth scale must be a positive number")
+        if scale <= 0.01:
+            return 1000 * scale
+        if scale >= 50:
+            return 1000 / scale
         if scale != 1:
-            return 1000 * scale if scale <= 0.01 else scale if scale < 50 else 1000 / scale
+            return scale
     return None
 
 
@@ -96,7 +101,14 @@ def _groups(saved: Mapping, trail: str = "", outer: Fields | None = None) -> Ite
                 yield from _groups(inner, f"{trail}/{name}", fields)
 
 
-def _in(own: Fields, fields: Fields) -> list[Camera]:
+def _stream_rank(trail: str) -> int:
+    """A depth camera comes first, and a colour camera last."""
+    if "depth" in trail:
+        return 0
+    return 2 if re.search("colou?r|rgb", trail) else 1
+
+
+def _cameras_in(own: Fields, fields: Fields) -> list[Camera]:
     """The cameras that one group describes."""
     if "modelparameters" in own:
         return _kinect_cameras(own["modelparameters"], fields)
@@ -156,12 +168,17 @@ def _lens(fields: Fields) -> Lens | None:
 
 def _coefficients(fields: Fields, model: str | None) -> list:
     """In OpenCV's order, from one list, from a radial and a tangential list, or from a field for each."""
-    if listed := _numbers(fields, (*_COEFFICIENTS, "coefficients")):
+    listed = _numbers(fields, (*_COEFFICIENTS, "coefficients"))
+    if listed:
         return listed
-    if radial := _numbers(fields, ("radialdistortion", "radial")):
-        tangential = _numbers(fields, ("tangentialdistortion", "tangential")) or [0, 0]
-        return radial if model == "fisheye" else [*[*radial, 0][:2], *tangential, *radial[2:]]
-    return [fields.get(name, 0) for name in (("k1", "k2", "k3", "k4") if model == "fisheye" else _BROWN_ORDER)]
+    radial = _numbers(fields, ("radialdistortion", "radial"))
+    if model == "fisheye":
+        return radial or [fields.get(name, 0) for name in ("k1", "k2", "k3", "k4")]
+    if not radial:
+        return [fields.get(name, 0) for name in _BROWN_ORDER]
+    tangential = _numbers(fields, ("tangentialdistortion", "tangential")) or [0, 0]
+    k2 = radial[1] if len(radial) > 1 else 0
+    return [radial[0], k2, *tangential, *radial[2:]]
 
 
 def _kinect_cameras(parameters: Sequence[float], fields: Fields) -> list[Camera]:

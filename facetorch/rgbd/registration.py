@@ -12,11 +12,11 @@ JUMP = 0.1  # of the depth, across an outline
 NEAREST = 1.35  # times the depth of the nearest outline. Parallax shifts things behind that by another amount.
 LEAST_OUTLINE, MOST_OUTLINE = 40, 128  # cells
 CONTRAST = 8, 32  # between which a difference in colour, of 255, goes from no edge to a whole edge
-SCALES = 1.05 ** np.arange(-14, 15)
+SCALES = 1.025 ** np.arange(-28, 29)
 SHIFTS = np.arange(-20, 21, 2)  # cells
 # The share of the outline that lies on edges at the best place, and how much more than as given that must then be.
-# Registered Kinect frames gain up to 0.39, with fits up to 0.86.
-LEAST_GAINS = {0.6: 0.45, 0.9: 0.3}
+# Registered Kinect frames gain up to 0.39, and up to 0.24 at their highest fits of 0.9.
+LEAST_GAINS = {0.6: 0.45, 0.9: 0.3, 0.95: 0.2}
 
 
 def is_registered(depth: np.ndarray, image: np.ndarray) -> bool:

@@ -25,6 +25,7 @@ def test_a_gallery_of_each_format_opens_whole(version, tmp_path):
     assert gallery.verify("007", probe)
     assert not gallery.verify("Zo\u00eb / no texture", probe)
     assert stored(gallery) == before
+    assert "not made yet" not in gallery.summary()
 
     gallery.enroll(Auto(people=1, scans_per_person=1, seed=2).records(None))
     gallery.remove("Zo\u00eb / no texture")

@@ -103,6 +103,12 @@ def test_unregistered_colour_is_left_out(view, wall):
     assert len(scan.points) == np.count_nonzero(depth)
 
 
+def test_unregistered_colour_is_left_out_though_its_own_pattern_has_edges_under_the_outline():
+    color = ball(zoom=1.3)[1]
+    spots = np.random.default_rng(0).integers(0, 255, (30, 40, 3), np.uint8).repeat(4, 0).repeat(4, 1)
+    assert Scan.from_depth(DEPTH, CAMERA, np.where(color == color[0, 0], color, spots)).colors is None
+
+
 @pytest.mark.parametrize("kind", ["larger", "smaller", "nearly", "faint", "cluttered"])
 def test_registered_colour_is_kept(kind):
     clutter = np.random.default_rng(0).integers(0, 255, (12, 16, 3), np.uint8).repeat(10, 0).repeat(10, 1)
