@@ -14,7 +14,7 @@ import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, get_args
 
 import torch
 
@@ -23,9 +23,11 @@ from facetorch.cli.config import load_config
 from facetorch.datasets import Record
 from facetorch.face import Faces
 from facetorch.gallery import Gallery, Identification
+from facetorch.gallery.admission import Defect
 from facetorch.pipeline import load_faces
 
 TEXTURES = ("both", "gallery", "neither")  # which side has texture
+ANY = get_args(Defect)  # nobody is refused, so that each gallery has the size that was asked for
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ def trial(people: People, size: int, seed: int, args: argparse.Namespace, **sett
                 stored = [without_texture(face) for face in stored] if texture == "neither" else stored
                 step = args.step or len(stored)
                 for start in range(0, len(stored), step):
-                    gallery.enroll(stored[start : start + step], subjects[start : start + step])
+                    gallery.enroll(stored[start : start + step], subjects[start : start + step], accept=ANY)
             known, unknown = (side if texture == "both" else without_texture(side) for side in (genuine, strangers))
             counts[texture] = count(gallery, known, [name for _, name in probes], unknown)
     return counts

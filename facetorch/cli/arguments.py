@@ -144,6 +144,13 @@ command = Command("enroll", "galleries", "add scans to a gallery, making it if n
 command.add_gallery()
 command.add_words("DATA", "scans, a manifest, a folder or a database, and settings")
 command.add_argument("--subject", metavar="NAME", help="whose scans these are (by default, a lone file's name)")
+command.add_argument(
+    "--accept",
+    action="append",
+    default=[],
+    choices=("doubtful", "covered", "size", "several"),
+    help="enrol faces that would be refused for this, such as size for children; it can be repeated",
+)
 command.add_argument("--refit", action="store_true", help="first make the fit, features and calibration again")
 command.epilog = """examples:
   facetorch enroll staff scans/                       a folder with one subfolder per person

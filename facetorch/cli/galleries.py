@@ -30,7 +30,7 @@ def enroll(args: Namespace) -> int:
     gallery, dataset = _open(args, args.overrides)
     if args.refit:
         gallery.refit()
-    results = gallery.enroll(args.paths, args.subject, dataset) if args.paths else []
+    results = gallery.enroll(args.paths, args.subject, dataset, accept=args.accept) if args.paths else []
     status = _report_problems(results)
     counts = Counter[str](result.status for result in results)
     others = "".join(f"; {counts[outcome]:,} {text}" for outcome, text in OUTCOMES.items() if counts[outcome])

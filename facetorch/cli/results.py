@@ -4,6 +4,8 @@ import json
 import re
 from argparse import Namespace
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from facetorch.cli.arguments import RUNS
 from facetorch.devices import resolve_device
@@ -11,12 +13,13 @@ from facetorch.errors import FacetorchError
 from facetorch.evaluation.compare import compare as compare_runs
 from facetorch.evaluation.export import export as export_scores
 from facetorch.evaluation.external import evaluate_file
-from facetorch.evaluation.run import Run, read_metrics
+from facetorch.evaluation.run import Run, check_not_all_failed
 from facetorch.metrics.settings import Reporting
 from facetorch.report.differences import differences_table
 from facetorch.report.formats import as_latex, as_markdown, as_text, printable
 from facetorch.report.tables import closing_table
-from facetorch.storage.keys import within
+from facetorch.storage import jobs
+from facetorch.storage.keys import tensors_key, within
 
 STYLES = {"text": as_text, "markdown": as_markdown, "latex": as_latex}
 SCORE_KEYS = ("dataset", "protocol", "reporting", "device")
@@ -65,8 +68,20 @@ def score(args: Namespace) -> int:
         settings = {key: value for key, value in config.listed.items() if within(key, SCORE_KEYS)}
         result.info["settings"] |= settings | {"data": str(data)}
     out = args.out or RUNS / f"score-{file.stem}"
-    if (out / "metrics.json").exists() and read_metrics(out) != result.metrics:
+    if any((out / name).exists() for name in (jobs.CLAIM, jobs.RESULT)) and not _is_saved_in(out, result):
         raise FacetorchError(f"{out}: holds other results; choose another --out")
+    check_not_all_failed(result.scans, out)
     result.save(out)
     print(closing_table(result.metrics), printable(f"Report: {out / 'report.html'}"), sep="\n\n")
     return 0
+
+
+def _is_saved_in(out: Path, run: Run) -> bool:
+    """Whether `out` holds this run, from any release: the rates and notes may differ, but not what they come from."""
+
+    def sources(run: Run) -> tuple[Any, ...]:
+        matrices = tensors_key({**run.scores.channels, "mask": run.scores.mask})
+        subjects = [*run.scores.probe_subjects, *run.scores.gallery_subjects]
+        return run.info.get("data"), run.reporting, matrices, subjects
+
+    return jobs.state(out) == "ok" and sources(Run.load(out)) == sources(run)

@@ -8,7 +8,7 @@ from pathlib import Path
 from facetorch.datasets.databases import Database
 from facetorch.datasets.dataset import Dataset
 from facetorch.datasets.manifest import read_manifest
-from facetorch.datasets.names import composed, files_under, stem
+from facetorch.datasets.names import files_under, stem, subject_text
 from facetorch.datasets.record import Reader, Record
 from facetorch.datasets.skipped import skipped_files
 from facetorch.datasets.synthetic.population import Population
@@ -83,7 +83,7 @@ def _read_folders(folder: Path, reader: Reader) -> list[Record]:
         return [_lone_scan(path, reader) for path in scans]
     if loose:
         raise FacetorchError(f"{loose[0]}: is in no person's folder; move it into one, or write a manifest.csv")
-    records = [Record(str(path), composed(path.relative_to(folder).parts[0]), reader) for path in scans]
+    records = [Record(str(path), subject_text(path.relative_to(folder).parts[0]), reader) for path in scans]
     if layout := _database_in(records):
         raise FacetorchError(
             f"{folder}: its subfolders look like parts of a database, not people; add dataset={layout}, "
@@ -107,4 +107,4 @@ def _database_in(records: list[Record]) -> str | None:
 
 def _lone_scan(path: Path, reader: Reader) -> Record:
     """A scan whose name is its subject."""
-    return Record(str(path), composed(stem(path.name)), reader)
+    return Record(str(path), subject_text(stem(path.name)), reader)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
 
-from facetorch.datasets.names import ScanIndex, composed
+from facetorch.datasets.names import ScanIndex, composed, is_total, subject_text
 from facetorch.datasets.record import Reader, Record
 from facetorch.errors import FacetorchError
 from facetorch.io import table
@@ -37,6 +37,8 @@ def read_manifest(path: Path, reader: Reader) -> list[Record]:
         for name in "path", "subject":
             if not row.cells[name]:
                 raise FacetorchError(f"{row.place}: the {name} is empty")
+            if is_total(row.cells[name]) and not re.search(r"/|\.[a-z]", row.cells["path"], re.IGNORECASE):
+                raise FacetorchError(f"{row.place}: {row.cells[name]!r} is no scan; remove any row of totals")
         records.append(_labelled(Record(_located(row.cells["path"], path.parent, row), "", reader), row, path.parent))
     _check_spellings((row, record.subject) for row, record in zip(rows, records, strict=True))
     _warn_of_repeats(rows, records)
@@ -115,7 +117,7 @@ def _labelled(record: Record, row: Row, folder: Path) -> Record:
     others = {name: cell or record.columns.get(name, "") for name, cell in row.cells.items() if name not in _FIELDS}
     return replace(
         record,
-        subject=" ".join(composed(row.cells.get("subject", "")).split()) or record.subject,
+        subject=subject_text(row.cells.get("subject", "")) or record.subject,
         role=role,
         expression=_keyword(given.get("expression", record.expression)),
         texture=_located(given["texture"], folder, row) if "texture" in given else record.texture,

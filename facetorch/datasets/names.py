@@ -10,6 +10,9 @@ from pathlib import Path, PurePath
 from facetorch.datasets.record import Record
 from facetorch.errors import FacetorchError
 
+_INVISIBLE = re.compile("[\N{ZERO WIDTH SPACE}\N{WORD JOINER}\N{ZERO WIDTH NO-BREAK SPACE}\N{SOFT HYPHEN}]")
+_TOTAL = re.compile(r"((.+ )?(sub-?)?total[es]?( .+)?|sum|summe|gesamt\w*|mean|average|avg|count|overall)[:.]?", re.I)
+
 
 def natural(text: str | PurePath) -> tuple[list[str | int], str]:
     """A sort key that ignores case and puts scan2 before scan10."""
@@ -20,6 +23,16 @@ def natural(text: str | PurePath) -> tuple[list[str | int], str]:
 def composed(text: str) -> str:
     """Accents in one form: macOS stores them in names as separate characters."""
     return unicodedata.normalize("NFC", text)
+
+
+def subject_text(text: str) -> str:
+    """A person's name in one spelling: any run of spaces, no-break or not, is one space, and invisible ones go."""
+    return " ".join(composed(_INVISIBLE.sub("", text)).split()) or text.strip()
+
+
+def is_total(label: str) -> bool:
+    """Whether a spreadsheet might label a row of totals so."""
+    return bool(_TOTAL.fullmatch(label))
 
 
 def files_under(folder: Path) -> list[Path]:

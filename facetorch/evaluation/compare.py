@@ -10,7 +10,7 @@ from facetorch.checks import checked
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import Run
 from facetorch.metrics.intervals import difference_interval
-from facetorch.metrics.rates import ROW_NORMALIZED, Result, measure
+from facetorch.metrics.rates import Result, measure
 from facetorch.metrics.scores import Scores
 from facetorch.metrics.settings import Reporting
 
@@ -36,9 +36,10 @@ def compare(
     notes = [f"A: {note}" for note in a.info.get("notes") or []] + [f"B: {note}" for note in b.info.get("notes") or []]
     if len({run.info["protocol_hash"] for run in (a, b) if "protocol_hash" in run.info}) > 1:
         notes.append(OTHER_PROTOCOL)
+    marked = [name for name, groups in (*first.items(), *second.items()) if groups["all"].row_normalized]
     return {
         "differences": differences,
-        "row_normalized": [name for name in ROW_NORMALIZED if name in first or name in second],
+        "row_normalized": list(dict.fromkeys(marked)),
         "synthetic": bool(a.info.get("synthetic") or b.info.get("synthetic")),
         "notes": notes,
         "reporting": reporting.model_dump(mode="json"),

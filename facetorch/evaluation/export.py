@@ -13,6 +13,7 @@ from facetorch.metrics.pairs import Pairs
 from facetorch.metrics.scores import Scores
 from facetorch.report.formats import printable
 from facetorch.storage.files import replacing
+from facetorch.storage.outputs import Outputs
 from facetorch.storage.spreadsheet import csv_line, write_csv
 
 SIGNATURE_NAMESPACE = "http://www.bee-biometrics.org/schemas/sigset/0.1"
@@ -26,8 +27,8 @@ def export(scores: Scores, out: Path, form: str, strangers: bool = False) -> lis
     pairs = Pairs(scores, "cpu")
     counted = scores.mask.cpu() if strangers else scores.mask.cpu() & pairs.enrolled[:, None]
     genuine = pairs.probe_people[:, None] == pairs.gallery_people
-    out.mkdir(parents=True, exist_ok=True)
-    return list(FORMATS[form](scores, counted, counted & genuine, out))
+    with Outputs(out, "export").writing() as new:
+        return [out / path.name for path in FORMATS[form](scores, counted, counted & genuine, new)]
 
 
 def _files(scores: Scores, out: Path, suffix: str) -> Iterator[tuple[Path, Tensor]]:

@@ -19,6 +19,7 @@ from facetorch.evaluation.score_files import CHANNEL, negated, read_score_file
 from facetorch.evaluation.signatures import SignatureSets
 from facetorch.metrics.scores import Scores
 from facetorch.metrics.settings import Reporting
+from facetorch.report.findings import add_findings
 from facetorch.storage.keys import file_key
 
 
@@ -57,14 +58,18 @@ def evaluate_file(
     if isinstance(found.content, Scores):
         if labelled_outside:
             raise FacetorchError(f"{path}: has its own labels and pairs, so it takes no DATA, protocol or mask")
-        scores = found.content
+        scores, copies = found.content, dict[str, str]()
     elif records is None:
         raise FacetorchError(f"{path}: a matrix has no labels; give DATA, a manifest in the order of its rows")
     else:
-        scores, info["protocol_hash"] = _labelled(path, found.content, mask, records, protocol or Roles())
+        scores, info["protocol_hash"], copies = _labelled(path, found.content, mask, records, protocol or Roles())
     scores = scores if distance else negated(scores)
+    scans = _scans(scores)
+    if copies:
+        warnings = {at: copies[row["path"]] for at, row in enumerate(scans) if row["path"] in copies}
+        info["findings"] = add_findings(scans, {"copies": warnings})
     try:
-        run = Run(scores, _scans(scores), {}, info, reporting or Reporting(), device)
+        run = Run(scores, scans, {}, info, reporting or Reporting(), device)
     except FacetorchError as error:
         raise FacetorchError(f"{path}: {error}") from error
     if not distance:
@@ -78,8 +83,8 @@ def evaluate_file(
 
 def _labelled(
     path: Path, matrix: Tensor, mask_path: Path | None, records: Sequence[Record], protocol: Protocol
-) -> tuple[Scores, str]:
-    """The scores that the protocol picks from a matrix, and the protocol's hash."""
+) -> tuple[Scores, str, dict[str, str]]:
+    """The scores that the protocol picks from a matrix, the protocol's hash, and a warning for each copy's path."""
     if not matrix.is_floating_point():
         raise FacetorchError(f"{path}: holds a mask, not scores")
     counted = torch.ones_like(matrix, dtype=torch.bool) if mask_path is None else _read_mask(mask_path, matrix.shape)
@@ -94,8 +99,9 @@ def _labelled(
             )
         matrix, counted = (values[split.probes][:, split.gallery] for values in (matrix, counted))
     split = replace(split, mask=split.mask & counted)
-    scores = split.without_copies(records, _file_digests(records)).scores({CHANNEL: matrix}, records)
-    return scores, split.hash(records)
+    distinct = split.without_copies(records, _file_digests(records))
+    copies = {records[index].path: warning for index, warning in distinct.leaks(records)["copies"].items()}
+    return distinct.scores({CHANNEL: matrix}, records), split.hash(records), copies
 
 
 def _read_mask(path: Path, shape: torch.Size) -> Tensor:

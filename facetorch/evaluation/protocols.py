@@ -36,7 +36,7 @@ class Protocol(Settings):
     dev_share: float = Field(default=0.5, gt=0, lt=1)
     people_seed: int = 0  # apart from `seed`, so that repeats over `seed` never move anyone from `test` to `dev`
 
-    stage_version: ClassVar[int] = 1  # of every built-in protocol
+    stage_version: ClassVar[int] = 2  # of every built-in protocol, and of the search for copies
 
     @checked
     def split(self, records: Sequence[Record]) -> Split:

@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
+from statistics import mode
 from typing import Any
 
 import numpy as np
@@ -14,14 +16,18 @@ from facetorch.checks import check, checked
 from facetorch.devices import resolve_device
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.archive import read_scores, write_scores
-from facetorch.metrics.rates import MEASURED, ROW_NORMALIZED, Result, Results, measure
+from facetorch.metrics.rates import MEASURED, Result, Results, measure
 from facetorch.metrics.scores import RESERVED, Scores
 from facetorch.metrics.settings import Reporting
 from facetorch.storage.files import replacing
+from facetorch.storage.outputs import Outputs
 from facetorch.storage.spreadsheet import read_csv, write_csv
 
 FORMAT = 1  # of a run's folder
 SCAN_COLUMNS = ("path", "status", "reason", "nose_x", "nose_y", "nose_z")
+FIGURES = ("cmc", "roc", "det", "distributions", "open_set")
+FILES = ["metrics.json", "scores.npz", "scans.csv", "report.html", "table.csv", "table.md", "table.tex"]
+FILES += [f"figures/{name}.{suffix}" for name in FIGURES for suffix in ("png", "pdf")]
 
 
 @dataclass(eq=False)
@@ -62,7 +68,7 @@ class Run:
             "scores": _summaries(self.results.scores),
             "breakdowns": {column: _summaries(channels) for column, channels in self.results.breakdowns.items()},
             "failures": self._failures(),
-            "row_normalized": [name for name in self.scores.channels if name in ROW_NORMALIZED],
+            "row_normalized": [name for name, groups in self.results.scores.items() if groups["all"].row_normalized],
             "reporting": self.reporting.model_dump(),
             "seconds": self.seconds,
         }
@@ -79,17 +85,22 @@ class Run:
 
     @checked
     def save(self, out: str | PathLike[str], reporting: Reporting | None = None) -> None:
-        """Write the run's folder. metrics.json comes last, so a folder that has one is complete."""
+        """Write the run's folder, unless that would replace a file that is not a run's own.
+
+        metrics.json comes last, so a folder that has one is complete.
+        """
         from facetorch.report.folder import write_report  # loads matplotlib
 
         self.reporting = reporting or self.reporting
         out, metrics = Path(out), self.metrics
-        out.mkdir(parents=True, exist_ok=True)
-        (out / "metrics.json").unlink(missing_ok=True)
-        write_scores(out / "scores.npz", self.scores)
-        write_csv(out / "scans.csv", self.scans, SCAN_COLUMNS)
-        write_report(out, self.scores, self.results, self.scans, metrics)
-        write_json(out / "metrics.json", metrics)
+        with suppress(FacetorchError):
+            read_metrics(out)  # only a finished run's files are known to be ours
+            Outputs(out, "run").adopt(FILES)
+        with Outputs(out, "run").writing(outdated=FILES, last="metrics.json") as new:
+            write_scores(new / "scores.npz", self.scores)
+            write_csv(new / "scans.csv", self.scans, SCAN_COLUMNS)
+            write_report(new, self.scores, self.results, self.scans, metrics)
+            write_json(new / "metrics.json", metrics)
 
     @classmethod
     def load(cls, out: str | PathLike[str], device: torch.device | str | None = None) -> "Run":
@@ -116,6 +127,19 @@ def read_metrics(out: Path) -> dict[str, Any]:
     if not isinstance(metrics, dict) or not metrics.keys() >= set(MEASURED):
         raise FacetorchError(f"{path}: not written by facetorch")
     return metrics
+
+
+def check_not_all_failed(scans: Sequence[dict[str, Any]], out: Path | None = None) -> None:
+    """Raise if every row of scans.csv is a failure, which leaves nothing to measure. That file is left in `out`."""
+    if any(row["status"] != "failed" for row in scans):
+        return
+    advice = ""
+    if out is not None:
+        with Outputs(out, "run").writing() as new:
+            write_csv(new / "scans.csv", scans, SCAN_COLUMNS)
+        advice = f" (see {out / 'scans.csv'})"
+    reason = mode(row["reason"] for row in scans)
+    raise FacetorchError(f"all {len(scans):,} scans failed{advice}. The commonest reason: {reason}")
 
 
 def write_json(path: Path, content: Any) -> None:

@@ -5,6 +5,7 @@ from array import array
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
@@ -13,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from facetorch.datasets.names import is_total, subject_text
 from facetorch.evaluation.archive import read_scores
 from facetorch.evaluation.bee import read_bee
 from facetorch.io import table
@@ -37,7 +39,7 @@ def read_score_file(path: Path) -> ScoreFile:
     suffix = path.suffix.lower()
     with table.naming(path):
         if suffix == ".npz":
-            return ScoreFile(read_scores(path), True)
+            return ScoreFile(_of_people(read_scores(path)), True)
         if suffix == ".npy":
             # Mapped, so that a header that promises more than the file holds is refused before any allocation.
             return ScoreFile(_matrix(np.lib.format.open_memmap(path, "r")), None)
@@ -50,6 +52,18 @@ def read_score_file(path: Path) -> ScoreFile:
 
 def negated(scores: Scores) -> Scores:
     return replace(scores, channels={name: -values for name, values in scores.channels.items()})
+
+
+def _of_people(scores: Scores) -> Scores:
+    """With one spelling of each person. A row or column of totals is refused."""
+    probes, gallery = (tuple(map(subject_text, names)) for names in (scores.probe_subjects, scores.gallery_subjects))
+    # Somebody who is really called Sum is on both sides, and compared with others.
+    compared = {name for name, pairs in zip(probes, scores.mask.sum(1).tolist(), strict=True) if pairs > 1}
+    people = {name for name in compared.intersection(gallery) if "total" not in name.lower()}
+    for label in filter(is_total, (*probes, *gallery, *scores.probe_paths, *scores.gallery_paths)):
+        if label not in people:
+            raise ValueError(f"{label!r} is no person or scan; remove any row of totals, or rename it if it is one")
+    return replace(scores, probe_subjects=probes, gallery_subjects=gallery)
 
 
 def _matrix(values: np.ndarray) -> Tensor:
@@ -67,7 +81,7 @@ def _read_text(file: TextIO) -> ScoreFile:
     lines = chain(top, file)
     if any(_BOB_NAME.search(line[:1000]) for line in top):
         header_line, separator, names = table.header(top, BOB_COLUMNS)
-        return ScoreFile(_read_bob(names, table.rows(lines, separator, header_line + 1)), False)
+        return ScoreFile(_of_people(_read_bob(names, table.rows(lines, separator, header_line + 1))), False)
     first = table.first_row(top, _are_scores, table.SEPARATORS + table.BLANKS)
     rows = []
     for line, cells in table.rows(lines, first.separator if first else ","):
@@ -98,15 +112,17 @@ def _read_bob(header: list[str], lines: Iterator[tuple[int, list[str]]]) -> Scor
     repeats: Counter[tuple[int, str]] = Counter()
     firsts: list[list[str]] = []  # each probe's first line
     rows, columns, values = array("q"), array("q"), array("d")
+    spelt = cache(subject_text)
     for number, cells in lines:
         if len(cells) != len(header) and (len(cells) < len(header) or any(cells[len(header) :])):
             raise ValueError(f"line {number} has {len(cells)} cells, and the header has {len(header)}")
-        row = probes.setdefault((cells[subject].strip(), cells[template].strip()), len(probes))
+        row = probes.setdefault((spelt(cells[subject]), cells[template].strip()), len(probes))
         if row == len(firsts):
             firsts.append(cells)
-        person = cells[owner].strip()
-        if not person:
-            raise ValueError(f"line {number}: the bio_ref_subject_id is empty; remove any row of totals or units")
+        person = spelt(cells[owner])
+        if not (person and spelt(cells[subject])):
+            empty = header[subject if person else owner]
+            raise ValueError(f"line {number}: the {empty} is empty; remove any row of totals or units")
         if reference is None:  # a probe's nth score against a person is against that person's nth scan
             repeats[row, person] += 1
         scan = f"{person} #{repeats[row, person]}" if reference is None else cells[reference].strip()

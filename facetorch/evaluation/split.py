@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import PurePath
 
@@ -23,16 +23,29 @@ class Split:
     gallery: list[int]
     train: list[int]
     mask: Tensor  # [P, G] bool: the pairs that count
+    copies: Mapping[int, int] = field(default_factory=dict)  # a probe or training scan -> the scan that it repeats
 
     def without_copies(self, records: Sequence[Record], digests: Sequence[int | None]) -> "Split":
         """No pair of identical scans counts, and no copy of a probe is trained on.
 
-        `digests` has each record's `Scan.digest`, or None if it was not read.
+        `digests` has a number for each record that its copies share, or None if it was not read.
         """
         keys = [record.path if digest is None else digest for record, digest in zip(records, digests, strict=True)]
-        ids, tested = numbered(keys), {keys[index] for index in self.probes}
+        ids, tested = numbered(keys), {keys[index]: index for index in self.probes}
         train = [index for index in self.train if keys[index] not in tested]
-        return replace(self, train=train, mask=self.mask & (ids[self.probes, None] != ids[self.gallery]))
+        copied = self.mask & (ids[self.probes, None] == ids[self.gallery])
+        copies = {self.probes[row]: self.gallery[column] for row, column in copied.nonzero().tolist()}
+        copies |= {index: tested[keys[index]] for index in self.train if keys[index] in tested}
+        return replace(self, train=train, mask=self.mask & ~copied, copies=copies)
+
+    def leaks(self, records: Sequence[Record]) -> dict[str, dict[int, str]]:
+        """The scans that could flatter the rates, each with a warning, by their finding in metrics.json."""
+        tested = {records[index].subject for index in (*self.probes, *self.gallery)}
+        trained = [index for index in self.train if records[index].subject in tested]
+        return {
+            "copies": {index: f"it is a copy of {records[other].path}" for index, other in self.copies.items()},
+            "trained_on_test_people": dict.fromkeys(trained, "it is trained on, and its person is tested"),
+        }
 
     def scores(self, channels: Mapping[str, Tensor], records: Sequence[Record]) -> Scores:
         """The matrices of the probes and gallery, with the labels of their records."""

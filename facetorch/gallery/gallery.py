@@ -16,7 +16,7 @@ from facetorch.datasets.names import natural
 from facetorch.devices import resolve_device
 from facetorch.errors import FacetorchError
 from facetorch.gallery import segments
-from facetorch.gallery.admission import admit
+from facetorch.gallery.admission import Defect, admit
 from facetorch.gallery.cohorts import Counts
 from facetorch.gallery.contents import Contents
 from facetorch.gallery.inputs import Probe, labelled_items, normalized, path_of, probe_items, subject_name
@@ -83,12 +83,20 @@ class Gallery:
 
     @checked
     def enroll(
-        self, data: Probe | Iterable[Probe], subject: str | Iterable[str] | None = None, dataset: Dataset | None = None
+        self,
+        data: Probe | Iterable[Probe],
+        subject: str | Iterable[str] | None = None,
+        dataset: Dataset | None = None,
+        *,
+        accept: Defect | Collection[Defect] = (),
     ) -> list[Enrolment]:
         """Add the scans in files, folders or manifests, or given as objects. A scan that fails does not stop the rest.
 
         `subject` names the person in them all, or in each. Nothing changes unless the whole enrolment is stored.
+        A scan fails if its face is "doubtful", "covered", of an unusual "size" (as a child's is) or one of "several",
+        unless `accept` names that.
         """
+        accepted = [accept] if isinstance(accept, str) else accept
         setup = self._setup(self._storage.latest())
         scans = labelled_items(data, subject, dataset or Auto(reader=setup.reader))
         with self._storage.writing():
@@ -98,7 +106,7 @@ class Gallery:
                 before = Contents(self._storage.folder, Index())
                 self._storage.commit(before)
             before.check()
-            outcomes = sorted(admit(before, scans, setup.method, setup.normalize, self._runtime))
+            outcomes = sorted(admit(before, scans, setup.method, setup.normalize, self._runtime, accepted))
             if new := [entry for *_, entry in outcomes if entry is not None]:
                 recipe = before.index.recipe or setup.recipe(self._method_name, dataset)
                 self._storage.commit(self._enrolled(segments.with_scans(before.changed(recipe=recipe), new), setup))

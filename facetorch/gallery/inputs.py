@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from facetorch.checks import check
 from facetorch.datasets import Dataset, Record
-from facetorch.datasets.names import composed, stem
+from facetorch.datasets.names import stem, subject_text
 from facetorch.errors import FacetorchError
 from facetorch.face import Faces
 from facetorch.io import FileReader
@@ -42,8 +42,8 @@ class Normalized(NamedTuple):
 def subject_name(text: str) -> str:
     if not isinstance(text, str):
         raise FacetorchError(f"a subject is text, not {type(text).__name__}: {text!r}")
-    name = composed(text).strip()
-    if not name or len(name) > MAX_SUBJECT or printable(name) != name:
+    name = subject_text(text)
+    if not name or len(name) > MAX_SUBJECT or printable(text.strip()) != text.strip():
         raise FacetorchError(f"the subject {name[:80]!r} must be one line of 1 to {MAX_SUBJECT} characters")
     return name
 
@@ -99,7 +99,7 @@ def _named_by_file(records: Sequence[Record], data: Path) -> bool:
     if any(stem(path.name).lower() == "manifest" for path in data.glob("*")):
         return False
     owners = {Path(record.path): record.subject for record in records}
-    return all(data in (path, path.parent) and owner == composed(stem(path.name)) for path, owner in owners.items())
+    return all(data in (path, path.parent) and owner == subject_text(stem(path.name)) for path, owner in owners.items())
 
 
 def path_of(item: Item) -> str:

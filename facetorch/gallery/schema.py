@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidatorFunctionWrapHandler, field_validator
 
+from facetorch.datasets.names import subject_text
 from facetorch.gallery.calibration import Calibration
 
 FORMAT = 1
@@ -39,6 +40,8 @@ class StoredScan(Stored):
     digest: str  # `Scan.digest` in hexadecimal
     textured: bool
     face: File
+
+    _one_spelling = field_validator("subject")(subject_text)  # earlier releases stored names as they were typed
 
 
 class Roster(Stored):

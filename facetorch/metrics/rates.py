@@ -13,13 +13,13 @@ from facetorch.metrics.bootstrap import draw_people, rank_rounds, tradeoff_round
 from facetorch.metrics.groups import Group, breakdown_groups, expression_groups
 from facetorch.metrics.intervals import Estimate, interval
 from facetorch.metrics.pairs import Comparisons, Pairs
+from facetorch.metrics.row_normalized import is_row_normalized
 from facetorch.metrics.scores import Scores
 from facetorch.metrics.settings import Reporting
 from facetorch.metrics.tradeoff import OperatingPoint, Tradeoff
 
 # The keys of metrics.json that every run has.
 MEASURED = ("format", "scores", "breakdowns", "failures", "row_normalized", "reporting", "seconds")
-ROW_NORMALIZED = ("fused_paper",)  # channels whose scale is set probe by probe
 LEAST_ERRORS = 3  # the rule of three: a rate r cannot be shown by fewer than 3 / r trials
 HISTOGRAM_BINS = 60
 
@@ -35,6 +35,7 @@ class Result:
     # cmc: (rank, rate); det: (FMR, FNMR); open_set: (FPIR, FNIR); distributions: (edges, genuine, impostor)
     curves: dict[str, tuple[np.ndarray, ...]] = field(default_factory=dict)
     least_rates: dict[str, float] = field(default_factory=dict)  # the lowest FMR (det) and FPIR (open_set) supported
+    row_normalized: bool = False  # the channel's scale is set probe by probe
 
     def summary(self) -> dict[str, Any]:
         """The entry of metrics.json."""
@@ -62,8 +63,9 @@ def measure(scores: Scores, settings: Reporting, device: torch.device | str | No
     weights = draw_people(pairs.people, settings.rounds, settings.seed, pairs.device)
     results = Results({}, {column: {} for column in breakdowns})
     for channel, distances in scores.channels.items():
+        row_normalized = is_row_normalized(distances, scores.mask)
         # Groups that hold the same probes are measured once.
-        result_of = cache(partial(_measure_group, Comparisons(pairs, distances), settings, weights))
+        result_of = cache(partial(_measure_group, Comparisons(pairs, distances), row_normalized, settings, weights))
         results.scores[channel] = {name: result_of(group) for name, group in groups.items()}
         for column, values in breakdowns.items():
             results.breakdowns[column][channel] = {value: result_of(group) for value, group in values.items()}
@@ -71,8 +73,10 @@ def measure(scores: Scores, settings: Reporting, device: torch.device | str | No
     return results
 
 
-def _measure_group(comparisons: Comparisons, settings: Reporting, weights: Tensor, group: Group) -> Result:
-    pairs, result = comparisons.pairs, Result()
+def _measure_group(
+    comparisons: Comparisons, row_normalized: bool, settings: Reporting, weights: Tensor, group: Group
+) -> Result:
+    pairs, result = comparisons.pairs, Result(row_normalized=row_normalized)
     probes = torch.tensor(group, device=pairs.device)
     _add_ranks(result, comparisons, probes & pairs.mated, sorted({1, *settings.ranks}), weights)
 

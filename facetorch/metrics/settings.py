@@ -19,4 +19,4 @@ class Reporting(Settings):
     fars: tuple[Rate, ...] = (0.01, 0.0001)
     fpirs: tuple[Rate, ...] = (0.1, 0.01)
 
-    stage_version: ClassVar[int] = 1  # of the rates and their intervals
+    stage_version: ClassVar[int] = 2  # of the rates and their intervals

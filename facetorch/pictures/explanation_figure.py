@@ -10,7 +10,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from facetorch.metrics.rates import ROW_NORMALIZED
 from facetorch.pictures import panels
 from facetorch.pictures.drawing import AMBER, FAINT, INK
 from facetorch.pictures.explanation import Explanation, Matches, PointMap
@@ -51,7 +50,7 @@ def draw(explanations: Sequence[Explanation]) -> Figure:
 
 
 def headline(each: Explanation) -> str:
-    marks = dict.fromkeys(ROW_NORMALIZED, " (row-normalised)")
+    marks = {"fused_paper": " (row-normalised)"}  # the one fusion of a method that is
     return ",  ".join(f"{name} {value:.4g}{marks.get(name, '')}" for name, value in each.distances.items())
 
 

@@ -10,6 +10,7 @@ from facetorch.report.page import templates
 from facetorch.storage import jobs
 from facetorch.storage.files import replacing
 from facetorch.storage.keys import file_key
+from facetorch.storage.outputs import Outputs
 
 INDEX = "index.html"
 
@@ -28,37 +29,31 @@ class PictureFolder:
             raise FacetorchError(f"{self.path}: is a file; --out takes a folder")
         if any((self.path / name).exists() for name in (jobs.CLAIM, jobs.RESULT)):
             raise FacetorchError(f"{self.path} holds a run; choose another --out, such as {self.path / self.command}")
-        if self._marker.exists():
-            digest, _, name = self._marker.read_text().partition(" ")
-            if (self.path / name).is_file() and file_key(self.path / name) != digest:
-                raise FacetorchError(f"{self.path / name} has been edited, and would be replaced; rename or delete it")
-        elif self._files():
-            raise FacetorchError(f"{self._files()[0]} is not from `facetorch {self.command}`; choose another --out")
+        marker = self.path / f".facetorch-{self.command}"  # release 0.1.0 left this, with the hash of at most one file
+        if marker.exists():
+            digest, _, hashed = marker.read_text().partition(" ")
+            self.outputs.adopt(name for name in self._files() if name != hashed or file_key(self.path / name) == digest)
+        self.outputs.check(self._files())
 
     def clear(self) -> None:
         """Make the folder ready, without the files of an earlier run."""
         self.check()
         self.path.mkdir(0o700, parents=True, exist_ok=True)
-        self._marker.write_text("")
-        for path in [self.path / INDEX, *self._files(), *self.path.glob(".????????????????.partial")]:
-            path.unlink(missing_ok=True)
+        for name in INDEX, *self._files():
+            (self.path / name).unlink(missing_ok=True)
+        self.outputs.remove_leftovers()
 
     def write(self, name: str, content: bytes) -> None:
-        with replacing(self.path / name, private=True) as file:
+        with self.outputs.writing() as new, replacing(new / name, private=True) as file:
             file.write(content)
-
-    def protect(self, name: str) -> None:
-        """Keep this one file from being replaced if its user edits it."""
-        self._marker.write_text(f"{file_key(self.path / name)} {name}")
 
     def write_index(self, **values: Any) -> None:
         """Call this last, so that a folder with an index is complete."""
         self.write(INDEX, templates().get_template(f"{self.command}.html").render(**values).encode())
 
     @property
-    def _marker(self) -> Path:
-        """Says that the command has written here, and holds the digest of the protected file."""
-        return self.path / f".facetorch-{self.command}"
+    def outputs(self) -> Outputs:
+        return Outputs(self.path, self.command, private=True)
 
-    def _files(self) -> list[Path]:
-        return [path for path in self.path.glob("*") if path.name == INDEX or re.fullmatch(self.names, path.name)]
+    def _files(self) -> list[str]:
+        return [path.name for path in self.path.glob("*") if path.name == INDEX or re.fullmatch(self.names, path.name)]

@@ -118,8 +118,8 @@ def write_inspection(
         _in_threads(lambda name: folder.write(name, png(sheets.sheet(pages[name], tiles))), list(pages), bar)
 
     table = [scan.row for scan in sorted(scans, key=lambda scan: scan.index)]
-    write_csv(folder.path / SCANS, table, SCAN_COLUMNS)
-    folder.protect(SCANS)
+    with folder.outputs.writing() as new:
+        write_csv(new / SCANS, table, SCAN_COLUMNS)
     findings = count_findings(table, len(skipped))
     found = Inspection(folder.path / INDEX, table, [folder.path / name for name in pages], failed, findings)
     folder.write_index(

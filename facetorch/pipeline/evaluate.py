@@ -5,6 +5,8 @@ records -> split -> faces -> fit -> describe and compare, in blocks -> fuse -> R
 
 import time
 from os import PathLike
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,9 +16,9 @@ from facetorch.datasets import Auto, Dataset, Record
 from facetorch.datasets.inputs import Data, records_of
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.protocols import Protocol, Roles
-from facetorch.evaluation.run import Run
+from facetorch.evaluation.run import Run, check_not_all_failed
 from facetorch.evaluation.split import Split
-from facetorch.face import Status, numbered
+from facetorch.face import numbered
 from facetorch.matching.fusion import fuse_paper
 from facetorch.methods.channel import Channel
 from facetorch.methods.method import Method
@@ -26,10 +28,12 @@ from facetorch.metrics.settings import Reporting
 from facetorch.normalize import Normalize
 from facetorch.pipeline.blocks import BlockedDistances, Shard
 from facetorch.pipeline.caching import fit_cached
+from facetorch.pipeline.copies import content_ids
 from facetorch.pipeline.experiment import Experiment, run_info
 from facetorch.pipeline.faces import Loaded, load_faces
 from facetorch.pipeline.job import Job
 from facetorch.pipeline.runtime import Execution, Runtime
+from facetorch.report.findings import add_findings
 from facetorch.storage.cache import Cache
 from facetorch.storage.files import absolute
 from facetorch.storage.keys import flatten, plain
@@ -76,21 +80,22 @@ def evaluate(
     return run_job(job, progress) or Run.load(job.folder, runtime.device)
 
 
-def run_experiment(experiment: Experiment, runtime: Runtime) -> Run:
-    """Every step, in memory."""
+def run_experiment(experiment: Experiment, runtime: Runtime, out: Path | None = None) -> Run:
+    """Every step, in memory. If every scan fails, it raises, and leaves their scans.csv in `out`."""
     start = time.perf_counter()
-    scans, split = load_scans(experiment, runtime)
+    scans, split = load_scans(experiment, runtime, out)
     recognizer = fit_recognizer(experiment.method, scans, split, runtime)
     distances = compare_in_blocks(recognizer, scans, split, runtime, Shard())
     scores = split.scores(fuse(recognizer, distances, scans, split), scans.records)
     seconds = dict(runtime.seconds, total=time.perf_counter() - start)
     info = run_info(experiment, recognizer, scans, split, runtime)
     info["work"]["scoring_seconds"] = {name: blocks.seconds for name, blocks in distances.items()}
-    rows = [row | {"subject": record.subject} for row, record in zip(scans.rows, scans.records, strict=True)]
+    rows = _rows(scans)
+    info["findings"] |= add_findings(rows, split.leaks(scans.records))
     return Run(scores, rows, seconds, info, experiment.reporting, runtime.device)
 
 
-def load_scans(experiment: Experiment, runtime: Runtime) -> tuple[Loaded, Split]:
+def load_scans(experiment: Experiment, runtime: Runtime, out: Path | None = None) -> tuple[Loaded, Split]:
     """Read and normalise the scans that the protocol and the method use. The split that is returned indexes those.
 
     `load_faces` is `record.read()` and then `normalize` of normalize/stages.py, in batches and through the cache.
@@ -103,9 +108,13 @@ def load_scans(experiment: Experiment, runtime: Runtime) -> tuple[Loaded, Split]
     row_of = {index: row for row, index in enumerate(used)}
     probes, gallery = [row_of[index] for index in split.probes], [row_of[index] for index in split.gallery]
     train = [row_of[index] for index in train]
-    statuses, digests = scans.faces.status.tolist(), scans.faces.digest.tolist()
-    known = [None if status == Status.UNREAD else digest for status, digest in zip(statuses, digests, strict=True)]
-    return scans, Split(probes, gallery, train, split.mask).without_copies(scans.records, known)
+    check_not_all_failed(_rows(scans), out)
+    ids = content_ids(scans.records, scans.faces, scans.moments)
+    return scans, Split(probes, gallery, train, split.mask).without_copies(scans.records, ids)
+
+
+def _rows(scans: Loaded) -> list[dict[str, Any]]:
+    return [row | {"subject": record.subject} for row, record in zip(scans.rows, scans.records, strict=True)]
 
 
 def fit_recognizer(method: Method, scans: Loaded, split: Split, runtime: Runtime) -> Recognizer:
@@ -164,7 +173,7 @@ def run_job(job: Job, progress: bool = False) -> Run | None:
         if job.finished():
             return None
         job.begin()
-        run = run_experiment(job.experiment, job.runtime(progress))
+        run = run_experiment(job.experiment, job.runtime(progress), job.folder)
         job.save(run)
         return run
 
@@ -174,6 +183,6 @@ def run_shard(job: Job, shard: Shard, progress: bool = False) -> None:
     with job.recording_failure():
         if not job.finished():
             runtime = job.runtime(progress)
-            scans, split = load_scans(job.experiment, runtime)
+            scans, split = load_scans(job.experiment, runtime, job.folder)
             recognizer = fit_recognizer(job.experiment.method, scans, split, runtime)
             compare_in_blocks(recognizer, scans, split, runtime, shard)

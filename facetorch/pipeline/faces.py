@@ -16,18 +16,20 @@ from facetorch.devices import thread_pool
 from facetorch.errors import FacetorchError, ScanError
 from facetorch.face import Faces
 from facetorch.normalize import Cloud, Normalize, normalize, prepare, scan_reports
+from facetorch.pipeline.copies import moments
 from facetorch.pipeline.runtime import Execution, Runtime
 from facetorch.pipeline.sources import Source, identify, readers_of
 from facetorch.report.findings import with_warnings
 from facetorch.storage.keys import code_versions, key, settings_key
 
 BATCH_SCANS = {"cpu": 16, "cuda": 128}
-ENTRY_FORMAT = 2  # of a face in the cache: the tensors of `Faces`, and the reader's warnings as JSON
+ENTRY_FORMAT = 3  # of a face in the cache: the tensors of `Faces`, and the rest of `Found` as JSON
 
 
 class Found(NamedTuple):
     item: Faces | Cloud | str  # a face from the cache, a scan to normalise, or why there is neither
     warnings: Sequence[str] = ()  # the reader's
+    moments: Sequence[float] = ()  # of the scan's points
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +41,7 @@ class Loaded:
     rows: list[dict[str, Any]]  # of scans.csv
     keys: list[str]  # each face's cache key
     records: list[Record]
+    moments: list[Sequence[float]]  # of each scan's points, which name its likely copies
 
     def by_key(self, rows: Sequence[int]) -> list[int]:
         """`rows` in an order that depends on content alone, even among scans whose points are the same."""
@@ -49,7 +52,9 @@ class Loaded:
 def load_faces(records: Sequence[Record], settings: Normalize | None = None, runtime: Runtime | None = None) -> Loaded:
     """Every record's face, in order. `runtime` is `Execution(...).start()`; by default, any GPU and the cache."""
     faces, rows, keys = None, [dict[str, Any]()] * len(records), [""] * len(records)
+    scan_moments: dict[int, Sequence[float]] = {}
     for batch in face_batches(records, settings, runtime):
+        scan_moments.update(zip(batch.indices, batch.moments, strict=True))
         if faces is None:
             faces = batch.faces.map(lambda value: value.new_empty(len(records), *value.shape[1:]))
         for name, value in batch.faces.tensors().items():
@@ -58,7 +63,8 @@ def load_faces(records: Sequence[Record], settings: Normalize | None = None, run
             rows[index], keys[index] = row, face_key
     if faces is None:
         raise FacetorchError("there are no scans to read")
-    return Loaded(list(range(len(records))), faces, rows, keys, list(records))
+    indices = list(range(len(records)))
+    return Loaded(indices, faces, rows, keys, list(records), [scan_moments[index] for index in indices])
 
 
 @checked
@@ -121,13 +127,13 @@ class _Loader:
     def _find(self, index: int) -> Found:
         cached = self.runtime.cache.get("faces", self.keys[index])
         if cached is not None:
-            warnings = json.loads(cached.pop("warnings").numpy().tobytes())
-            return Found(Faces(**cached), warnings)
+            about = json.loads(cached.pop("about").numpy().tobytes())
+            return Found(Faces(**cached), *about)
         source = self.sources[index]
         try:
             scan = source.record.read()
             source.check()
-            return Found(prepare(scan), scan.warnings)
+            return Found(prepare(scan), scan.warnings, moments(scan))
         except (ScanError, OSError) as error:
             return Found(str(error))
         except Exception as error:  # a library's parser may raise anything, and one scan must not stop a run
@@ -136,7 +142,7 @@ class _Loader:
     def finish(self, indices: list[int], futures: list[Future[Found]]) -> Loaded:
         runtime, keys = self.runtime, [self.keys[i] for i in indices]
         with runtime.timing("read"):
-            found, warnings = zip(*(future.result() for future in futures), strict=True)
+            found, warnings, scan_moments = zip(*(future.result() for future in futures), strict=True)
         parts = {place: item for place, item in enumerate(found) if isinstance(item, Faces)}
         runtime.reused["faces"] += len(parts)
         if new := [place for place in range(len(found)) if place not in parts]:
@@ -146,8 +152,9 @@ class _Loader:
                 for row, place in enumerate(new):
                     parts[place] = fresh[row : row + 1]
                     if clouds[row] is not None:  # a failure to read may pass, so it is never kept
-                        text = torch.frombuffer(bytearray(json.dumps(warnings[place]).encode()), dtype=torch.uint8)
-                        runtime.cache.put("faces", keys[place], parts[place].tensors() | {"warnings": text})
+                        about = json.dumps([warnings[place], scan_moments[place]])
+                        text = torch.frombuffer(bytearray(about.encode()), dtype=torch.uint8)
+                        runtime.cache.put("faces", keys[place], parts[place].tensors() | {"about": text})
                         runtime.computed["faces"] += 1
         faces = Faces.cat([parts[place] for place in range(len(found))])
         records = [self.sources[index].record for index in indices]
@@ -156,4 +163,4 @@ class _Loader:
         for row_of_scan, item in zip(rows, found, strict=True):
             if isinstance(item, str):
                 row_of_scan["reason"] = item
-        return Loaded(indices, faces, rows, keys, records)
+        return Loaded(indices, faces, rows, keys, records, list(scan_moments))

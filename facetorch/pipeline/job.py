@@ -14,13 +14,14 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from facetorch.errors import FacetorchError
-from facetorch.evaluation.run import Run, read_metrics, write_json
+from facetorch.evaluation.run import FILES, Run, read_metrics, write_json
 from facetorch.pipeline.experiment import Experiment
 from facetorch.pipeline.runtime import Execution, Runtime
 from facetorch.pipeline.sources import identify, readers_of
 from facetorch.storage import jobs
 from facetorch.storage.files import replacing
 from facetorch.storage.keys import code_versions, differing, key
+from facetorch.storage.outputs import Outputs
 
 log = logging.getLogger(__name__)
 
@@ -117,6 +118,7 @@ class Job:
         """Make the folder this job's. From here on a summary lists it, as incomplete until it ends."""
         self.check()
         self.folder.mkdir(parents=True, exist_ok=True)
+        Outputs(self.folder, "run").adopt(FILES)  # `check` has found nobody else's
         claim = {"format": jobs.FORMAT, "swept": dict(self.swept), **self.identity}
         if jobs.read_claim(self.folder) != claim:
             write_json(self.folder / jobs.CLAIM, claim)
@@ -127,6 +129,7 @@ class Job:
         if data_key(self.experiment, self.execution) != self.identity["data"]:
             raise FacetorchError(f"{self.experiment.data}: scans changed after this job was planned; run it again")
         replace(self, identity={**self.identity, **_code(self.experiment)}).claim()
+        Outputs(self.folder, "run").check(name for name in FILES if name != jobs.RESULT)
         with replacing(self.folder / jobs.SCANS) as file:
             file.write(json.dumps(self._scans()).encode())
 
@@ -136,9 +139,9 @@ class Job:
 
     def save(self, run: Run) -> None:
         """Write the results, and remove what was only kept for resuming."""
+        (self.folder / jobs.RESULT).unlink(missing_ok=True)  # it is this job's, even if it is damaged
         run.save(self.folder)
-        for leftover in (*self.folder.glob(".*.partial"), *self.folder.glob("figures/.*.partial")):
-            leftover.unlink(missing_ok=True)
+        Outputs(self.folder, "run").remove_leftovers()
         shutil.rmtree(self.folder / RESUME, ignore_errors=True)
 
     def locked(self) -> ExitStack:

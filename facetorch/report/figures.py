@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from facetorch.errors import FacetorchError
-from facetorch.metrics.rates import ROW_NORMALIZED, Result
+from facetorch.metrics.rates import Result
 from facetorch.report.formats import printable
 
 Channels = dict[str, dict[str, Result]]  # channel -> group
@@ -80,8 +80,8 @@ def encode(figure: Figure, suffix: str) -> bytes:
     return content.getvalue()
 
 
-def _label(channel: str) -> str:
-    return printable(channel) + (" (row-normalised)" if channel in ROW_NORMALIZED else "")
+def _label(channel: str, channels: Channels) -> str:
+    return printable(channel) + (" (row-normalised)" if channels[channel]["all"].row_normalized else "")
 
 
 def _axes(figure: Figure, channels: Channels, curve: str) -> tuple[Axes, list[tuple[Result, dict[str, Any]]]]:
@@ -94,7 +94,7 @@ def _axes(figure: Figure, channels: Channels, curve: str) -> tuple[Axes, list[tu
     axes.grid(True)
     lines, legend = [], []
     for (channel, groups), colour in zip(channels.items(), cycle(COLOURS)):
-        legend += axes.plot([], [], color=colour, label=_label(channel))
+        legend += axes.plot([], [], color=colour, label=_label(channel, channels))
         for group, dash in dashes.items():
             if curve in groups[group].curves:
                 lines.append((groups[group], {"color": colour, "linestyle": dash}))
@@ -180,7 +180,7 @@ def _distributions(figure: Figure, channels: Channels) -> None:
     figure.set_figheight(height)
     figure.subplots_adjust(left=0.05, right=0.96, bottom=0.48 / height, top=1 - 0.5 / height, hspace=0.55, wspace=0.15)
     for number, channel in enumerate(shown, 1):
-        axes = figure.add_subplot(rows, min(len(shown), 2), number, title=_label(channel), yticks=[])
+        axes = figure.add_subplot(rows, min(len(shown), 2), number, title=_label(channel, channels), yticks=[])
         edges, *histograms = channels[channel]["all"].curves["distributions"]
         for shares, kind, colour in zip(histograms, ("genuine", "impostor"), (COLOURS[0], COLOURS[4]), strict=True):
             axes.fill_between(edges, np.append(shares, 0), step="post", color=colour, alpha=0.55, lw=0, label=kind)

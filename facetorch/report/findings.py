@@ -13,6 +13,8 @@ LABELS = {
     "color_left_out": "Scans whose colour was left out",
     "other_warnings": "Scans with other warnings",
     "skipped_files": "Files that were skipped as not scans",
+    "copies": "Copies of other scans (not compared with them, nor trained on)",
+    "trained_on_test_people": "Training scans of people who are tested, which can raise the rates",
 }
 
 
@@ -26,7 +28,7 @@ def lost_color(row: Row) -> bool:
 
 
 def count_findings(rows: Iterable[Row], skipped_files: int = 0) -> dict[str, int]:
-    """By the keys of `LABELS`. Failed scans are counted elsewhere."""
+    """By the keys of `LABELS`, but for those that depend on a protocol. Failed scans are counted elsewhere."""
     found = [row for row in rows if row["status"] != "failed"]
     return {
         "doubtful": sum(row["doubtful"] for row in found),
@@ -35,6 +37,14 @@ def count_findings(rows: Iterable[Row], skipped_files: int = 0) -> dict[str, int
         "other_warnings": sum(bool(row["warning"]) and not row["doubtful"] and not lost_color(row) for row in found),
         "skipped_files": skipped_files,
     }
+
+
+def add_findings(rows: Sequence[dict[str, Any]], found: Mapping[str, Mapping[int, str]]) -> dict[str, int]:
+    """Add to `rows` the warnings that are given by finding and row, and count each finding that has any."""
+    for warnings in found.values():
+        for at, warning in warnings.items():
+            rows[at]["warning"] = "; ".join(filter(None, [rows[at].get("warning"), warning]))
+    return {name: len(warnings) for name, warnings in found.items() if warnings}
 
 
 def findings_text(counts: Mapping[str, int]) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from facetorch.metrics.rates import Results
 from facetorch.metrics.scores import Scores
-from facetorch.report.figures import FIGURES, render_figures
+from facetorch.report.figures import render_figures
 from facetorch.report.formats import as_latex, as_markdown
 from facetorch.report.page import render
 from facetorch.report.tables import Metrics, headline_table, rate_names
@@ -18,9 +18,6 @@ def write_report(out: Path, scores: Scores, results: Results, scans: Sequence[di
     """report.html, the table in three formats, and figures/."""
     figures, table = render_figures(results.scores, bool(metrics.get("synthetic"))), headline_table(metrics)
     (out / "figures").mkdir(exist_ok=True)
-    for name in FIGURES:  # an earlier run may have had more of them
-        (out / f"figures/{name}.png").unlink(missing_ok=True)
-        (out / f"figures/{name}.pdf").unlink(missing_ok=True)
     files = {
         "report.html": render(scores, scans, metrics, figures).encode(),
         "table.md": as_markdown(table).encode(),

@@ -14,6 +14,7 @@ from facetorch.report.findings import LABELS, findings_text
 from facetorch.report.formats import ROW_NORMALIZED, UNSUPPORTED, Cell, Table, setting_text
 from facetorch.report.tables import SYNTHETIC, Metrics, percent, rate_names
 from facetorch.storage.jobs import CLAIM, read_claim, reason, state
+from facetorch.storage.outputs import Outputs
 from facetorch.storage.spreadsheet import write_csv
 
 SUMMARIES = ("summary.csv", "summary_mean.csv", "summary.png", "summary.pdf")
@@ -23,10 +24,11 @@ COST = "seconds.scoring"  # describing and matching, whichever job paid for it: 
 
 
 def check_free(folder: Path) -> None:
-    """A summary only ever replaces the summary of the jobs beside it."""
-    taken = [name for name in SUMMARIES if (folder / name).exists()]
-    if taken and not any(folder.glob(f"*/{CLAIM}")):
-        raise FacetorchError(f"{folder} holds {taken[0]} from something else; choose another --out")
+    """Raise if a summary would replace anything but an earlier summary."""
+    outputs, means = Outputs(folder, "summary"), folder / "summary_mean.csv"
+    if means.is_file() and b"jobs,jobs_ok," in means.read_bytes():
+        outputs.adopt(SUMMARIES)
+    outputs.check(SUMMARIES)
 
 
 def measures(metrics: Metrics) -> dict[str, float]:
@@ -134,19 +136,20 @@ class Summary:
 
     def save(self, metric: str | None = None) -> list[Path]:
         shown = self.shown(metric)
-        each_csv, mean_csv, *pictures = (self.folder / name for name in SUMMARIES)
+        check_free(self.folder)
         rows = [
             _select(job.settings, self.keys) | {"status": job.status} | _select(job.figures, self.columns) | job.about
             for job in self.jobs
         ]
-        write_csv(each_csv, rows)
-        write_csv(mean_csv, self.points)
-        if not shown:
-            return [each_csv, mean_csv]
-        from facetorch.sweeps.figure import save_figure
+        with Outputs(self.folder, "summary").writing(outdated=SUMMARIES) as new:
+            each_csv, mean_csv, *pictures = (new / name for name in SUMMARIES)
+            write_csv(each_csv, rows)
+            write_csv(mean_csv, self.points)
+            if shown:
+                from facetorch.sweeps.figure import save_figure
 
-        save_figure(self, shown, pictures)
-        return [each_csv, mean_csv, *pictures]
+                save_figure(self, shown, pictures)
+        return [self.folder / name for name in SUMMARIES if (self.folder / name).exists()]
 
     def table(self, metric: str | None = None) -> Table:
         shown, rows = self.shown(metric), []

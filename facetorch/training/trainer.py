@@ -17,6 +17,7 @@ from facetorch.errors import FacetorchError
 from facetorch.networks.weights import save_weights
 from facetorch.storage.files import absolute
 from facetorch.storage.keys import flatten, key, plain
+from facetorch.storage.outputs import Outputs
 from facetorch.training.checkpoint import History, restore_checkpoint, save_checkpoint
 from facetorch.training.optimizer import Optimizer
 from facetorch.training.task import Batch, Task
@@ -66,7 +67,8 @@ def train(
                     if not quiet:
                         bar.write(figures_text(history[-1]), sys.stderr)
         if rank == 0:
-            save_weights(network, out / WEIGHTS)
+            with Outputs(out, "train", private=True).writing() as new:
+                save_weights(network, new / WEIGHTS)
     return history
 
 

@@ -117,7 +117,7 @@ def test_a_users_own_file_is_never_replaced(cli, data, name, sweep):
     manifest = (data / "manifest.csv").rename(data / name)
     before = manifest.read_bytes()
     status, _, error = cli("evaluate", manifest, "--out", data, *sweep)
-    assert status == 1 and f"{name} from something else" in error and manifest.read_bytes() == before
+    assert status == 1 and name in error and "from something else" in error and manifest.read_bytes() == before
 
 
 def test_results_inside_the_data_are_not_taken_for_scans(cli, toy, people, warm):

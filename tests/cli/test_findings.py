@@ -98,6 +98,8 @@ def test_inspect_paints_what_is_covered(tmp_path):
 
 def test_gallery_commands_count_and_name_them(cli, scans, toy, caplog):
     status, out, err = cli("enroll", "staff", scans, *toy[:3])
+    assert status == 1 and "Enrolled 4 of 6" in out and "give --accept size" in err and "give --accept several" in err
+    status, out, err = cli("enroll", "staff", scans, *toy[:3], "--accept", "size", "--accept", "several")
     assert status == 0 and says_all(out) and err.count("warning: ") == 3 and SKIPPED in caplog.text
     allowed, probes = ["--allow-import", "tests.pipeline.toy"], sorted(scans.glob("*/2.ply"))
     status, out, err = cli("identify", "staff", *probes, *allowed)

@@ -1,5 +1,7 @@
 """Small score matrices for the tests."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
@@ -31,3 +33,10 @@ def gaussian(people=40, each=3, strangers=0, separation=2.5, seed=0, gallery_eac
     matrix = rng.normal(size=same.shape) - separation * same
     matrix[rng.random(same.shape) < failed] = np.nan
     return scores_of(matrix, probes, gallery, expression=[("neutral", "smile")[at % 2] for at in range(len(probes))])
+
+
+def with_row_normalized(scores, source=None):
+    """With a channel `fused_paper`: that of `source`, or its own, with each row's best score made 0."""
+    distances = (source or scores).channels["shape"]
+    best = distances.nan_to_num(np.inf).amin(1, keepdim=True)
+    return replace(scores, channels={**scores.channels, "fused_paper": distances - best})

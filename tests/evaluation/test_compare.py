@@ -10,7 +10,7 @@ from facetorch.errors import FacetorchError
 from facetorch.evaluation.compare import compare
 from facetorch.evaluation.run import Run
 from facetorch.metrics.settings import Reporting
-from tests.evaluation.cases import gaussian, scores_of
+from tests.evaluation.cases import gaussian, scores_of, with_row_normalized
 
 BASE, BETTER = gaussian(people=80, separation=2.0), gaussian(people=80, separation=2.2)  # the same noise
 
@@ -46,8 +46,7 @@ def test_runs_on_other_trials_are_refused(other):
 
 
 def test_the_command_compares_channels_and_marks_them(tmp_path, capsys):
-    channels = {"shape": BASE.channels["shape"], "fused_paper": BETTER.channels["shape"]}
-    Run(replace(BASE, channels=channels), info={"synthetic": True}).save(tmp_path, Reporting(rounds=0))
+    Run(with_row_normalized(BASE, BETTER), info={"synthetic": True}).save(tmp_path, Reporting(rounds=0))
     command = ["compare", str(tmp_path), str(tmp_path), "--channels", "shape", "fused_paper"]
     assert main(command) == 0
     text = capsys.readouterr().out

@@ -201,3 +201,23 @@ def test_worst_errors_name_the_scans():
     misses, lookalikes = worst_errors(scores, "shape")
     assert [(each.probe, each.rank, each.mate, each.impostor) for each in misses] == [(1, 3, 3, 0), (2, 2, 2, 1)]
     assert [(each.probe, each.impostor) for each in lookalikes] == [(1, 0), (0, 1), (2, 1)]
+
+
+@pytest.mark.parametrize(
+    ("change", "marked"),
+    [
+        (lambda d: (d - d.amin(1, True)) / (d.amax(1, True) - d.amin(1, True)), True),
+        (lambda d: ((d - d.mean(1, True)) / d.std(1, keepdim=True)).round(decimals=3), True),
+        (lambda d: -(-d).softmax(1), True),
+        (lambda d: (d + 10) / (d + 10).amax(1, True), True),
+        (lambda d: d, False),
+        (lambda d: d.clamp(max=0.5), False),
+        (lambda d: d.where(d < 1.5, 1e9), False),
+        (lambda d: 1000 + d / 100, False),
+    ],
+)
+def test_the_scores_and_not_the_name_say_whether_a_channel_is_row_normalised(change, marked):
+    scores = gaussian()
+    channels = dict.fromkeys(["mine", "fused_paper"], change(scores.channels["shape"]))
+    run = Run(replace(scores, channels=channels), reporting=Reporting(rounds=0))
+    assert run.metrics["row_normalized"] == (list(channels) if marked else [])

@@ -63,11 +63,9 @@ def test_a_loaded_run_is_the_saved_one(saved):
 
 
 def test_a_save_that_fails_leaves_no_finished_run(saved, tmp_path):
-    (tmp_path / "metrics.json").write_text("{}")
-    (tmp_path / "scans.csv").mkdir()
-    with pytest.raises(OSError, match=r"scans\.csv"):
+    (tmp_path / "figures").write_text("a file where a folder must go")
+    with pytest.raises(OSError, match="figures"):
         saved[0].save(tmp_path)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["scans.csv", "scores.npz"]
     with pytest.raises(FacetorchError, match="not a finished run"):
         Run.load(tmp_path)
 

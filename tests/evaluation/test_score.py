@@ -185,3 +185,39 @@ def test_a_run_of_nothing_but_copies_says_why_it_has_no_rates(tmp_path):
 def test_a_missing_score_file_is_named(tmp_path):
     with pytest.raises(FacetorchError, match=r"gone\.npy: No such file"):
         read_score_file(tmp_path / "gone.npy")
+
+
+PAIRS = "Ann Lee,1,Ann Lee,9\nAnn Lee,1,Sum,1\nSum,2,Ann Lee,2\nSum,2,Sum,8\n"
+
+
+@pytest.mark.parametrize(
+    "row", ["Total,4,4,20", "Total,Total,Total,20", ",,Grand total,20", "Mean,-,-,5", "Sum,Total,Sum,9"]
+)
+def test_a_row_of_totals_is_nobody(tmp_path, row):
+    (tmp_path / "scores.csv").write_text(BOB + PAIRS + row)
+    with pytest.raises(FacetorchError, match="row of totals"):
+        evaluate_file(tmp_path / "scores.csv")
+
+
+def test_a_manifest_s_row_of_totals_is_nobody(manifest):
+    manifest.write_text(manifest.read_text() + "Total,4\n")
+    with pytest.raises(FacetorchError, match=r"line 6.*row of totals"):
+        Auto().records(manifest)
+
+
+@pytest.mark.parametrize("space", ["\u00a0", "  ", " \u200b"])
+def test_no_kind_of_space_splits_a_person(tmp_path, space):
+    (tmp_path / "scores.csv").write_text(BOB + PAIRS.replace(" ", space, 2), encoding="utf-8")
+    np.savez(
+        tmp_path / "scores.npz",
+        d=1 - np.eye(2),
+        probe_subjects=[f"Ann{space}Lee", "b"],
+        gallery_subjects=["Ann Lee", "b"],
+    )
+    for name, channel in ("scores.csv", "score"), ("scores.npz", "d"):
+        rates = evaluate_file(tmp_path / name, reporting=QUICK).metrics["scores"][channel]["all"]
+        assert (rates["people"], rates["genuine_pairs"], rates["rank1"]) == (2, 2, 1)
+    for name in "Ann Lee", f"Ann{space}Lee":
+        (tmp_path / "people" / name).mkdir(parents=True)
+        (tmp_path / "people" / name / "scan.ply").write_text("ply")
+    assert [record.subject for record in Auto().records(tmp_path / "people")] == ["Ann Lee"] * 2

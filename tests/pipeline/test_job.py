@@ -89,8 +89,8 @@ def test_a_full_disk_at_any_write_loses_nothing(people, unscored, tmp_path, whol
 
     def filling(partial, path):
         """Each attempt has room for one file more than the last."""
-        if path not in written and plan.folder in path.parents:
-            written.add(path)
+        if path.name not in written and plan.folder in path.parents:
+            written.add(path.name)
             raise OSError(errno.ENOSPC, "No space left on device")
         return replace(partial, path)
 

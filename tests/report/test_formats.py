@@ -5,7 +5,7 @@ import pytest
 from facetorch.evaluation.run import Run
 from facetorch.report.formats import Cell, Table, as_latex, as_markdown, as_text
 from facetorch.report.tables import closing_table, percent
-from tests.evaluation.cases import gaussian
+from tests.evaluation.cases import gaussian, with_row_normalized
 
 
 def table_of(text):
@@ -37,7 +37,7 @@ def test_a_rate_is_never_rounded_to_perfection(rate, text):
 
 def test_the_closing_table_marks_what_needs_care():
     scores = gaussian(people=45, each=2)
-    scores = replace(scores, channels=dict.fromkeys(["shape", "fused_paper"], scores.channels["shape"]))
+    scores = with_row_normalized(scores)
     metrics = Run(scores, info={"synthetic": True, "notes": ["Fitted on its test data."]}).metrics
     text = closing_table(metrics)
     rows = {tuple(line.split()[:2]): line for line in text.splitlines()}

@@ -14,7 +14,7 @@ from PIL import Image
 
 from facetorch.evaluation.run import Run
 from facetorch.metrics.settings import Reporting
-from tests.evaluation.cases import gaussian, scores_of
+from tests.evaluation.cases import gaussian, scores_of, with_row_normalized
 
 AWKWARD = '<b id="x">$\\frac{$ & 顔\udce9'
 
@@ -24,7 +24,7 @@ def out(tmp_path_factory):
     scores = gaussian(people=12, strangers=3, separation=1)
     scores = replace(
         scores,
-        channels=dict.fromkeys([AWKWARD[:-1], "fused_paper"], scores.channels["shape"]),
+        channels=dict(zip([AWKWARD[:-1], "fused_paper"], with_row_normalized(scores).channels.values(), strict=True)),
         probe_paths=[f"/{'long' * 40}/{AWKWARD}{row}" for row in range(45)],
         probe_columns={**scores.probe_columns, AWKWARD: [AWKWARD, "=1+1", "b"] * 15},
     )
@@ -90,9 +90,8 @@ def test_the_table_is_saved_with_its_marks(out):
     ],
     ids=["all tied", "infinite", "all failed", "one person", "only strangers"],
 )
-def test_degenerate_runs_get_a_report(tmp_path, scores, figures):
-    (tmp_path / "figures").mkdir()
-    (tmp_path / "figures" / "open_set.png").touch()  # of an earlier run
+def test_degenerate_runs_get_a_report(out, tmp_path, scores, figures):
+    shutil.copytree(out, tmp_path, dirs_exist_ok=True)  # an earlier run, with every figure
     Run(scores).save(tmp_path)
     assert {path.stem for path in (tmp_path / "figures").iterdir()} == figures
     assert not re.search(r"\bnan\b", Elements(tmp_path / "report.html").text, re.IGNORECASE)
