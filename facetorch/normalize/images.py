@@ -14,7 +14,7 @@ from facetorch.normalize.resample import crop, resample
 from facetorch.normalize.rigid import centred, inverse, transform
 from facetorch.normalize.settings import Normalize
 
-MOST_TIP_MM = 6  # from the fitted nose tip to the surface there
+BEHIND_TIP_MM = 6  # a surface further behind the fitted nose tip is not the nose
 
 
 class RangeImages(NamedTuple):
@@ -43,7 +43,7 @@ def frontal_images(
     # The surface puts the tip at height 0 exactly. Where it is a guess, or the cheek behind a profile, the fit does.
     middle = grid.size // 2
     tip_height = depth[:, middle, middle]
-    is_tip = found.nose_given | (measured[:, middle, middle] & (tip_height.abs() < MOST_TIP_MM))
+    is_tip = found.nose_given | (measured[:, middle, middle] & (tip_height > -BEHIND_TIP_MM))
     tip_height = tip_height.where(is_tip, 0)
     depth -= tip_height[:, None, None]
     pose[:, 2, 3] -= tip_height
