@@ -5,6 +5,7 @@ from torch import Tensor
 
 LEAST_ROWS, MOST_ROWS = 3, 200
 TOLERANCE = 1e-3  # of a row's spread, since files round their scores
+LEAST_AT_BOUNDS = 5  # rows; scaling a whole symmetric matrix to 0..1 leaves four there
 
 
 def is_row_normalized(distances: Tensor, mask: Tensor) -> bool:
@@ -15,6 +16,8 @@ def is_row_normalized(distances: Tensor, mask: Tensor) -> bool:
     rows = [row[kept] for row, kept in zip(matrix, known & counted, strict=True)]
     whole = [row[kept] for row, kept in zip(matrix, known, strict=True)]  # a scan against itself too
     varied = [at for at, row in enumerate(rows) if len(row) and row.min() < row.max()]
+    if varied and _fused_from_min_max([rows[at] for at in varied]):
+        return True
     if len(varied) < LEAST_ROWS:
         return False
     spread = np.median([np.median(rows[at]) - rows[at].min() for at in varied])
@@ -24,3 +27,14 @@ def is_row_normalized(distances: Tensor, mask: Tensor) -> bool:
         if np.median([np.count_nonzero(row == row.max()) for row in part]) == 1:  # and not a cap on raw scores
             statistics.append([row.max() for row in part])
     return any(np.ptp(values) <= TOLERANCE * spread for values in statistics)
+
+
+def _fused_from_min_max(rows: list[np.ndarray]) -> bool:
+    """A mean of min-max scores spans most of 0..1 in each row, and reaches an end wherever its parts agree."""
+    low = 0 if min(row.min() for row in rows) >= 0 else -1  # negated similarities lie in -1..0
+    if any(row.min() < low or row.max() > low + 1 for row in rows) or np.median([np.ptp(row) for row in rows]) < 0.5:
+        return False
+    at_low, at_high = (np.array([np.count_nonzero(row == end) for row in rows]) for end in (low, low + 1))
+    if np.median(at_high) > 1:  # a cap on raw scores
+        return False
+    return bool(np.count_nonzero((at_low == 1) | (at_high == 1)) >= min(LEAST_AT_BOUNDS, len(rows) / 2))

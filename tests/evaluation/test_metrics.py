@@ -12,6 +12,7 @@ from sklearn.metrics import det_curve, roc_curve, top_k_accuracy_score
 
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import Run
+from facetorch.matching.fusion import fuse_paper
 from facetorch.metrics.settings import Reporting
 from facetorch.metrics.worst_errors import worst_errors
 from tests.evaluation.cases import gaussian, rates, scores_of
@@ -210,6 +211,10 @@ def test_worst_errors_name_the_scans():
         (lambda d: ((d - d.mean(1, True)) / d.std(1, keepdim=True)).round(decimals=3), True),
         (lambda d: -(-d).softmax(1), True),
         (lambda d: (d + 10) / (d + 10).amax(1, True), True),
+        (lambda d: fuse_paper([d, d + d.flip(0)], None, torch.arange(40)), True),  # its parts often disagree
+        (lambda d: fuse_paper([d, d + d.flip(0)], None, torch.arange(40)) - 1, True),
+        (lambda d: (d - d.min()) / (d.max() - d.min()), False),
+        (lambda d: d.sigmoid(), False),
         (lambda d: d, False),
         (lambda d: d.clamp(max=0.5), False),
         (lambda d: d.where(d < 1.5, 1e9), False),
