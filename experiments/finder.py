@@ -2,10 +2,13 @@
 
 faces     failures and doubts; and errors, where DATA has the columns nose_true_x, _y, _z, yaw, pitch and roll
 faceless  scenes without a face that are accepted: DATA's scans cut off below the chin, or else simulated ones
+speed     scans normalised a second, once they are in memory
 """
 
 import sys
+import timeit
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -82,8 +85,18 @@ def faceless(study: Study) -> None:
     study.show(table, "Scenes without a face", published=False)
 
 
+def speed(study: Study) -> None:
+    scans = [record.read() for record in study.config().dataset.records(study.data)]
+    rows = []
+    for pose in "hotelling", "template", "otsu":
+        config = study.config(f"normalize={pose}")
+        seconds = min(timeit.repeat(partial(normalize, scans, config.normalize, config.device), number=1, repeat=5))
+        rows.append([Cell(pose), Cell(f"{len(scans) / seconds:.0f}")])
+    study.show(Table(["normalize", "Scans a second"], rows, 1), "The best of five runs", published=False)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    return command("finder", __doc__, {"faces": faces, "faceless": faceless}, argv)
+    return command("finder", __doc__, {"faces": faces, "faceless": faceless, "speed": speed}, argv)
 
 
 if __name__ == "__main__":
