@@ -21,6 +21,7 @@ from facetorch.report.formats import printable
 Defect = Literal["doubtful", "covered", "size", "several"]
 
 CORE_MM = 50, 60  # half the width and height of the oval round the nose tip that holds the eyes and the mouth
+RIM_MM = 20  # the crop is a sphere, so the face falls out of it before the image ends
 MOST_COVERED, MOST_MISSING = 0.05, 0.25  # of that oval; sunglasses cover about a fifth
 
 
@@ -28,7 +29,7 @@ def _core_shares(face: Faces) -> tuple[float, float]:
     """How much of the middle of one face is covered, and how much neither its own side nor the other shows."""
     side = face.mask.shape[-1]
     mm = (torch.arange(side, device=face.device) - side // 2) * face.pixel_mm[0]
-    width, height = (min(half, float(mm[-1])) for half in CORE_MM)
+    width, height = (min(half, float(mm[-1]) - RIM_MM) for half in CORE_MM)
     core = (mm / width) ** 2 + (mm[:, None] / height) ** 2 < 1
     return float(face.covered[0, core].float().mean()), float((~face.mask[0, core]).float().mean())
 

@@ -34,11 +34,19 @@ def source_keys(modules: Collection[str]) -> dict[str, str]:
         if name in found or package == "facetorch" or package in sys.stdlib_module_names - own_packages:
             continue
         path = _source_file(name)
-        if path is None or (package not in own_packages and {"site-packages", "dist-packages"} & set(path.parts)):
+        if path is None or (package not in own_packages and _is_installed(name, path)):
             continue
         found[name], imports = _as_loaded(name, path)
         waiting += imports
     return found
+
+
+def _is_installed(name: str, path: Path) -> bool:
+    """Whether a module lies where libraries are installed, which `pip install --target` makes of any folder."""
+    if {"site-packages", "dist-packages"} & set(path.parts):
+        return True
+    package = name.partition(".")[0]
+    return any(any(folder.glob(f"{package}-*.dist-info")) for folder in path.parents[: name.count(".") + 2])
 
 
 def _source_file(name: str) -> Path | None:

@@ -199,6 +199,12 @@ def test_namespace_packages_are_followed(user_code):
     assert keys.differing(first, second) == ["module lab.tools.scale"]
 
 
+def test_a_library_installed_into_any_folder_is_not_followed(user_code, tmp_path):
+    (tmp_path / "my_helper-1.0.dist-info").mkdir()
+    first, second = (code_versions(user_code(mine=MINE.format(1), my_helper=f"SCALE = {n}")) for n in (1, 2))
+    assert first == second
+
+
 def test_our_own_stages_count_by_their_versions_alone():
     assert code_versions(MIAN, Normalize(), FileReader()) == {
         f"stage {stage.__name__}": str(stage.stage_version)
