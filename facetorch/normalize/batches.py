@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from itertools import chain
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,7 +14,7 @@ from facetorch.normalize.cloud import Cloud
 
 LEAST_SCANS = 4  # for a thread of their own; with fewer, Python's overhead outweighs the arithmetic
 BYTES_PER_POINT = 48
-BYTES_PER_SCAN = {"cpu": 1_500_000, "cuda": 2_000_000}  # a CPU's kernels hold the working images of only one scan
+BYTES_PER_SCAN = {"cpu": 900_000, "cuda": 2_000_000}  # a CPU's kernels hold the working images of only one scan
 
 
 def map_batches(function: Callable[[list[Cloud]], Faces], clouds: list[Cloud], device: torch.device) -> Faces:
@@ -34,10 +35,11 @@ def map_batches(function: Callable[[list[Cloud]], Faces], clouds: list[Cloud], d
 
 def _batches(clouds: list[Cloud], device: torch.device, workers: int) -> Iterator[list[Cloud]]:
     """Even shares that fit the device. `clouds` come largest first, so that a huge one does not pad all the others."""
-    start = 0
+    start = size = 0
     while start < len(clouds):
         room = batch_size(device, BYTES_PER_POINT * len(clouds[start]) + BYTES_PER_SCAN[device.type])
-        size = even_size(len(clouds), room, workers)
+        if not size <= room < 2 * size:  # equal batches share out evenly among the workers
+            size = even_size(len(clouds), room, workers)
         yield clouds[start : start + size]
         start += size
 
@@ -45,10 +47,18 @@ def _batches(clouds: list[Cloud], device: torch.device, workers: int) -> Iterato
 def _gathered(parts: Iterator[Faces], rows: Tensor) -> Faces:
     """The faces of all `parts`, the i-th in row `rows[i]`. Each part is copied as it comes, and its memory reused."""
     first = next(parts)
-    faces = first.map(lambda value: value.new_empty(len(rows), *value.shape[1:]))
+    faces = first.map(lambda value: _empty(len(rows), value))
     start = 0
     for part in chain([first], parts):
         for name, value in part.tensors().items():
-            getattr(faces, name)[rows[start : start + len(part)]] = value
+            getattr(faces, name).index_copy_(0, rows[start : start + len(part)], value)
         start += len(part)
     return faces
+
+
+def _empty(count: int, like: Tensor) -> Tensor:
+    """On a CPU it comes from NumPy, which asks for huge pages. Filling small ones takes a tenth of the whole time."""
+    shape = count, *like.shape[1:]
+    if like.device.type == "cpu":
+        return torch.from_numpy(np.empty(shape, like.numpy().dtype))
+    return like.new_empty(shape)

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -45,7 +46,7 @@ class Face:
     skin_view: np.ndarray  # [4, 4]
     least_logit: float = 0  # that it needs, in the round in which it was found
 
-    @property
+    @cached_property
     def nose(self) -> np.ndarray:
         """In the cloud's own units and axes."""
         return np.linalg.solve(self.pose[:3, :3], -self.pose[:3, 3])
