@@ -1,7 +1,6 @@
 """Paths as users type them, and writes that a crash or a full disk cannot leave half done."""
 
 import os
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +15,7 @@ def absolute(path: str | os.PathLike[str]) -> Path:
 @contextmanager
 def replacing(path: Path, *, private: bool = False, durable: bool = False) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once written. `private`: owner only. `durable`: survives a power cut."""
-    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    partial = path.with_name(f".{os.urandom(8).hex()}.partial")
     mode = 0o600 if private else 0o666
     try:
         with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
