@@ -24,7 +24,7 @@ from facetorch.networks.finder import (
 from facetorch.networks.weights import load_for_inference
 from facetorch.normalize.depth_views import depth_views
 from facetorch.normalize.procrustes import place
-from facetorch.normalize.rigid import rounded, shifted
+from facetorch.normalize.rigid import rounded, shifted, turn_cosine
 
 Answer = TypeVar("Answer", bound=tuple)
 
@@ -96,7 +96,7 @@ def locate(points: Tensor, rows: Tensor, views: Tensor, centres: Tensor) -> Sigh
             getattr(found, name)[again[kept]] = value[kept]
         found.logit[again] = after.logit
         change = after.pose @ torch.linalg.inv_ex(before.pose).inverse
-        cosine = (change[:, :3, :3].diagonal(dim1=1, dim2=2).sum(1) - 1) / 2
+        cosine = turn_cosine(change[:, :3, :3])
         moved = (cosine < SETTLED_COSINE) | (change[:, :3, 3].norm(dim=1) > SETTLED_MM)
         again = again[moved & kept]
     found.logit.lerp_(first_logit, 0.5)  # later looks are from the side that is most like a face, so they flatter

@@ -36,15 +36,15 @@ class _Contact(NamedTuple):
 
 
 def refine(
-    model: Template, fit: Fit, scales_mm: tuple[float, ...], turn_cost: Tensor, shift_cost: float, surface: Tensor
+    model: Template, fit: Fit, scales_mm: tuple[float, ...], turn_cost: float, shift_cost: float, surface: Tensor
 ) -> Fit:
     """One Gauss-Newton step for each scale of Geman and McClure's robust loss.
 
-    `surface` [B, 2, H, W] holds height x seen, and seen, on `GRID`. Moving away from `fit` costs `turn_cost` [B] mm²
+    `surface` [B, 2, H, W] holds height x seen, and seen, on `GRID`. Moving away from `fit` costs `turn_cost` mm²
     for a radian and `shift_cost` for a mm, so the start decides whatever the surface leaves open.
     """
     costs = surface.new_full((len(surface), 6 + MODES), SHAPE_COST_MM2)
-    costs[:, :3], costs[:, 3:6] = turn_cost[:, None], shift_cost
+    costs[:, :3], costs[:, 3:6] = turn_cost, shift_cost
     moved = torch.cat([torch.zeros_like(costs[:, :6]), fit.shape], 1)
     for scale in scales_mm:
         products = normal_equations(model, fit, scale, surface)
@@ -72,11 +72,15 @@ def misfit(model: Template, fit: Fit, surface: Tensor) -> Tensor:
     return (total / contact.shown.sum(1).clamp(min=1e-3)).sqrt()
 
 
+def surface_gap(points: Tensor, surface: Tensor) -> tuple[Tensor, Tensor]:
+    """How far the surface lies in front of `points` [B, 3, M] along z, and how well it was seen there: both [B, M]."""
+    height, seen = GRID.sample(surface, points[:, None, :2].mT)[:, :, 0].unbind(1)
+    return height / seen.clamp(min=1e-3) - points[:, 2], seen
+
+
 def _contact(model: Template, fit: Fit, surface: Tensor) -> _Contact:
     deformed = (fit.shape[:, :, None, None] * model.modes).sum(1) + model.points
     points, normals = fit.rotation @ deformed, fit.rotation @ model.normals
-    placed = points + fit.nose[..., None]
-    height, seen = GRID.sample(surface, placed[:, None, :2].mT)[:, :, 0].unbind(1)
-    gap = height / seen.clamp(min=1e-3) - placed[:, 2]
+    gap, seen = surface_gap(points + fit.nose[..., None], surface)
     towards = normals[:, 2]
     return _Contact(points, normals, gap * towards.clamp(min=0.3), seen * (2 * towards).clamp(0, 1))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from facetorch.normalize.filters import close
-from facetorch.normalize.fit import GRID, Fit, misfit, refine
+from facetorch.normalize.fit import GRID, Fit, misfit, refine, surface_gap
 from facetorch.normalize.hotelling import hotelling
 from facetorch.normalize.resample import rough_surface
 from facetorch.normalize.rigid import affine, inverse, rounded
@@ -37,12 +37,11 @@ def correct_pose(points: Tensor, size: Tensor, nose_given: Tensor, settings: Nor
     height, device = height.double(), points.device
     surface = torch.stack([height * seen, seen.double()], 1)
 
-    turn_cost, no_turn = torch.full_like(size, TURN_COST_MM2), torch.full_like(size, NO_TURN_MM2)
     rigid = template("rigid", 512, device)
-    fit = refine(rigid, Fit.at_origin(surface), RIGID_SCALES_MM, turn_cost, SHIFT_COST, surface)
+    fit = refine(rigid, Fit.at_origin(surface), RIGID_SCALES_MM, TURN_COST_MM2, SHIFT_COST, surface)
     residual_mm = misfit(rigid, fit, surface)
     seen_share, relief = _relief(template("face", 256, device), fit, surface)
-    fit = refine(template("nose", 96, device), fit, NOSE_SCALES_MM, no_turn, NOSE_SHIFT_COST, surface)
+    fit = refine(template("nose", 96, device), fit, NOSE_SCALES_MM, NO_TURN_MM2, NOSE_SHIFT_COST, surface)
     nose = (fit.nose - TIP_BIAS_MM * fit.rotation[..., 1]).where(~nose_given[:, None], 0)
 
     rotation = fit.rotation
@@ -58,8 +57,8 @@ def _relief(model: Template, fit: Fit, surface: Tensor) -> tuple[Tensor, Tensor]
     A tilt is regressed out too. The slope is drawn towards 1 as far as what was seen is too flat to tell.
     """
     placed = fit.rotation @ model.points + fit.nose[..., None]
-    height, seen = GRID.sample(surface, placed[:, None, :2].mT)[:, :, 0].unbind(1)
-    gap = (height / seen.clamp(min=1e-3) - placed[:, 2]).clamp(-FURTHEST_MM, FURTHEST_MM)
+    gap, seen = surface_gap(placed, surface)
+    gap = gap.clamp(-FURTHEST_MM, FURTHEST_MM)
     terms = torch.cat([placed, torch.ones_like(placed[:, :1])], 1)
     weighted = terms * seen[:, None] / seen.shape[1]
     prior = torch.diag(surface.new_tensor([1e-3, 1e-3, FLAT_MM2, 1e-6]))

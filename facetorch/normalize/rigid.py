@@ -54,6 +54,11 @@ def centred(pose: Tensor, point: Tensor) -> Tensor:
     return affine(pose[:, :3, :3], -(pose[:, :3, :3] * point[:, None]).sum(2))
 
 
+def turn_cosine(rotation: Tensor) -> Tensor:
+    """The cosine [B] of the angle by which `rotation` [B, 3, 3] turns."""
+    return (rotation.diagonal(dim1=1, dim2=2).sum(1) - 1) / 2
+
+
 def angles_deg(pose: Tensor) -> Tensor:
     """Yaw, pitch and roll [B, 3]: the right-handed turns about y, then x, then z that make up `pose` [B, 4, 4]."""
     yaw = torch.atan2(-pose[:, 2, 0], pose[:, 2, 2])

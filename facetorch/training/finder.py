@@ -19,7 +19,7 @@ from facetorch.networks.finder import (
     pixel_places,
 )
 from facetorch.normalize.procrustes import place
-from facetorch.normalize.rigid import transform
+from facetorch.normalize.rigid import transform, turn_cosine
 from facetorch.simulation.simulator import Simulator
 from facetorch.training.finder_views import FACE, NO_FACE, UNSURE, labelled_views
 from facetorch.training.task import Batch, Task
@@ -76,7 +76,7 @@ class FinderTask(Task, Simulator):
         found, faces = network.locator(batch["depth"]), batch["label"] == FACE
         error = (place(found).pose @ batch["to_head"].double().inverse())[faces]
         turn = error[:, :3, :3] / error[:, :3, :3].norm(dim=1, keepdim=True)
-        cosine = (turn.diagonal(dim1=1, dim2=2).sum(1) - 1) / 2
+        cosine = turn_cosine(turn)
         return {
             "turn_error_deg": float(cosine.clamp(-1, 1).acos().rad2deg().median()),
             "nose_error_mm": float(error[:, :3, 3].norm(dim=1).median()),

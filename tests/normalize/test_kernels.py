@@ -92,7 +92,7 @@ def test_fitting_and_principal_axes(clouds):
     height, seen, _ = rough_surface(clouds[0], fit.GRID)
     surface = torch.stack([height * seen, seen], 1).double()
     start = fit.Fit(turn(random(5, 3).double() / 5), 50 * random(5, 3).double() - 25, random(5, MODES).double())
-    model, turn_cost = template("face", 256, surface.device), torch.full((5,), 10.0)
+    model, turn_cost = template("face", 256, surface.device), 10.0
     assert_twin_agrees(lambda: fit.refine(model, start, (10.0, 6.0), turn_cost, 0.002, surface), 1e-9)
     assert_twin_agrees(lambda: principal_axes(height.double(), seen, start.nose, start.rotation, 80), 1e-6)
 
