@@ -152,6 +152,20 @@ class Gervei(Protocol):
         return _against_rest(frontal, gallery)
 
 
+class SingleCapture(Roles):
+    """RAP3DF's second part without the folders that hold several frontal scans, some of which mix people."""
+
+    def choose(self, records: Sequence[Record], scans: Scans) -> Choice:
+        frontal = Counter(scan.subject for scan in scans.values() if scan.columns.get("pose", "").lower() == "frontal")
+        kept = {index: scan for index, scan in scans.items() if frontal[scan.subject] == 1}
+        if not kept:
+            raise FacetorchError(
+                "protocol=single_capture needs people with exactly one scan whose pose is frontal; "
+                "it is for the folder rap3df_data_02, with dataset=rap3df"
+            )
+        return super().choose(records, kept)
+
+
 _HOW_TO_LABEL = "give an expression column in the manifest, or in labels.csv in the data's folder"
 
 

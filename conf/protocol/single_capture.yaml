@@ -1,0 +1,1 @@
+_target_: facetorch.evaluation.protocols.SingleCapture
