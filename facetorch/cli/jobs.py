@@ -9,8 +9,8 @@ from facetorch.cli.schema import Config
 from facetorch.cli.tasks import Task
 from facetorch.datasets import Record
 from facetorch.evaluation.run import read_metrics
-from facetorch.pipeline.blocks import Shard
 from facetorch.pipeline.job import Job, data_key
+from facetorch.pipeline.shards import Shard
 from facetorch.report.tables import Metrics
 from facetorch.storage.jobs import state
 from facetorch.storage.keys import key, plain

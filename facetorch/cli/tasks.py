@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from facetorch.pipeline.blocks import Shard
 from facetorch.pipeline.evaluate import run_job, run_shard
 from facetorch.pipeline.job import Job
+from facetorch.pipeline.shards import Shard
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,7 +27,7 @@ class FaceSource(Protocol):
 class Subset:
     """Some rows of `faces`, which are not copied until they are asked for."""
 
-    faces: Faces
+    faces: FaceSource
     rows: Sequence[int]
 
     def __len__(self) -> int:

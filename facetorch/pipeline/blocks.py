@@ -1,12 +1,12 @@
-"""A channel's score matrix, block by block. A block is the unit that is cached, resumed and given to a shard.
+"""A channel's score matrix, block by block. A block is the unit that is cached and resumed.
 
 Faces are sorted by content and cut into tiles whose size does not depend on free memory, so that every job and
-machine cuts the same blocks. Memory only decides how many tiles of features are held at once.
+machine cuts the same blocks. Memory only decides how many tiles of features are held at once. Where shards share
+a block, each leaves a strip of its rows in the run's checkpoint, and the merge joins them.
 """
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise, product
 from math import ceil
@@ -20,31 +20,21 @@ from facetorch.devices import free_bytes, in_batches
 from facetorch.face import Features
 from facetorch.methods.recognizer import COHORT_SCANS, Recognizer, cohort_order
 from facetorch.pipeline.caching import describe_cached
-from facetorch.pipeline.faces import Loaded
 from facetorch.pipeline.runtime import Runtime
+from facetorch.pipeline.shards import Block, Shard, Tile
+from facetorch.pipeline.stored import StoredScans
 from facetorch.storage.cache import Tensors
 from facetorch.storage.keys import key, settings_key, tensors_key
 
-Tile = tuple[int, ...]  # indices of faces
-Block = tuple[Tile, Tile]  # rows, columns
-
 TILE_SCANS = {"cpu": 256, "cuda": 1024}  # a block takes seconds
 TILE_BYTES = {"cpu": 512 << 20, "cuda": 1 << 30}
-MOST_HELD_CPU_BYTES = 4 << 30  # a cluster's limit on a job's memory does not show in the machine's free memory
-
-
-@dataclass(frozen=True)
-class Shard:
-    """One of `count` jobs that share the blocks of a run."""
-
-    index: int = 0
-    count: int = 1
+MOST_HELD_CPU_BYTES = 3 << 29  # enough that describing the other tiles again takes a tenth of the time of matching them
 
 
 class BlockedDistances:
     """One channel's distances. Ask for matrices with `plan`, `compute` them, and read them with `matrix`."""
 
-    def __init__(self, recognizer: Recognizer, name: str, scans: Loaded, runtime: Runtime) -> None:
+    def __init__(self, recognizer: Recognizer, name: str, scans: StoredScans, runtime: Runtime) -> None:
         self.recognizer, self.name, self.scans, self.runtime = recognizer, name, scans, runtime
         self.channel = recognizer.channels[name]
         # By what was learnt, not from what: two fits on the same scans may differ in the sign of an axis.
@@ -65,18 +55,18 @@ class BlockedDistances:
                 self.blocks.setdefault((row, column))
 
     def compute(self, shard: Shard) -> None:
-        """The shard's blocks. They are neighbours, so that it describes few tiles."""
-        planned = list(self.blocks)
-        mine = planned[len(planned) * shard.index // shard.count : len(planned) * (shard.index + 1) // shard.count]
-        self.blocks |= {block: self.runtime.recall("scores", self._key(block)) for block in mine}
-        missing = [block for block in mine if self.blocks[block] is None]
+        """Those of the shard's pairs that no earlier run or other shard has left."""
+        share = shard.share(list(self.blocks), self.channel.symmetric)
+        self.blocks |= {block: self._recall(block) for block in share}
+        missing = {block: rows for block, rows in share.items() if self.blocks[block] is None}
         if not missing:
             return
-        rows = list(dict.fromkeys(row for row, _ in missing))
+        tiles = list(dict.fromkeys(row for row, column in self.blocks if (row, column) in missing))
         tile_bytes = self._face_bytes * max(len(tile) for block in missing for tile in block)
         held_tiles = max(memory_for_features(self.runtime.device) // tile_bytes - 1, 1)
-        with self.runtime.bar(f"match {self.name}", sum(len(a) * len(b) for a, b in missing), "pair") as bar:
-            list(in_batches(lambda part: self._compute_rows(rows[part], missing, bar), len(rows), held_tiles))
+        pairs = sum(len(rows) * len(column) for (_, column), rows in missing.items())
+        with self.runtime.bar(f"match {self.name}", pairs, "pair") as bar:
+            list(in_batches(lambda part: self._compute_rows(tiles[part], missing, bar), len(tiles), held_tiles))
 
     def matrix(self, probes: Sequence[int], gallery: Sequence[int]) -> Tensor:
         """[P, G] on the CPU, with NaN for scans that failed."""
@@ -97,7 +87,7 @@ class BlockedDistances:
 
     def _tiles(self, indices: Sequence[int]) -> list[Tile]:
         """The fusion's cohort comes first and gets tiles of its own, so that a block can serve twice."""
-        faces = cohort_order(self.scans.faces, self.scans.by_key(indices))
+        faces = cohort_order(self.scans.summary, self.scans.by_key(indices))
         if not faces:
             return []
         self._face_bytes = self._face_bytes or self._measure_features(faces[0])
@@ -111,7 +101,7 @@ class BlockedDistances:
         def measure() -> Tensors:
             return {"bytes": torch.tensor(max(self._describe((index,)).nbytes, 1), device="cpu")}
 
-        size_key = key(self.features_key, self.scans.faces.depth.shape[1:])
+        size_key = key(self.features_key, self.scans.grid)
         return int(self.runtime.fetch("sizes", size_key, measure)["bytes"])
 
     def _describe(self, tile: Tile) -> Features:
@@ -121,26 +111,63 @@ class BlockedDistances:
         row, column = block
         return key(self.key, [self.scans.keys[i] for i in row], [self.scans.keys[i] for i in column])
 
-    def _compute_rows(self, rows: list[Tile], wanted: list[Block], bar: tqdm) -> None:
-        """Hold the features of some row tiles, and stream the column tiles past them."""
+    def _is_triangle(self, block: Block) -> bool:
+        return self.channel.symmetric and block[0] == block[1]
+
+    def _recall(self, block: Block) -> Tensors | None:
+        """A block that was computed before, whole or as strips."""
+        block_key = self._key(block)
+        if found := self.runtime.recall("scores", block_key):
+            return found
+        strips, start = [], 0
+        while start < len(block[0]):
+            strip = self.runtime.checkpoint.get("strips", key(block_key, start))
+            if strip is None:
+                return None
+            strips.append(strip)
+            start += len(strip["distances"])
+        distances = torch.cat([strip["distances"] for strip in strips])
+        if self._is_triangle(block):
+            distances = distances.where(torch.ones_like(distances, dtype=torch.bool).triu(), distances.T)
+        joined = {"distances": distances, "seconds": torch.stack([strip["seconds"] for strip in strips]).sum()}
+        self.runtime.cache.put("scores", block_key, joined)
+        return joined
+
+    def _compute_rows(self, tiles: list[Tile], missing: dict[Block, range], bar: tqdm) -> None:
+        """Hold the features of some row tiles, and stream the column tiles past them. Done blocks leave `missing`."""
         held: dict[Tile, Features] = {}
 
-        def compare(row: Tile, column: Tile) -> Tensors:
+        def compare(block: Block, rows: range) -> Tensors:
             start = time.perf_counter()
-            for tile in row, column:
+            for tile in block:
                 if tile not in held:
                     held[tile] = self._describe(tile)
             with self.runtime.timing("match"):
-                distances = self.recognizer.compare_channel(self.name, held[row], held[column])
+                distances = self._compare(held[block[0]], held[block[1]], rows, self._is_triangle(block))
             return {"distances": distances, "seconds": torch.tensor(time.perf_counter() - start, device="cpu")}
 
-        blocks = [block for block in wanted if block[0] in rows and self.blocks[block] is None]
+        blocks = [block for block in self.blocks if block in missing and block[0] in tiles]
         for column in dict.fromkeys(column for _, column in blocks):
             for block in (block for block in blocks if block[1] == column):
-                self.blocks[block] = self.runtime.fetch("scores", self._key(block), partial(compare, *block))
-                bar.update(len(block[0]) * len(column))
-            if column not in rows:
+                rows, block_key = missing[block], self._key(block)
+                if len(rows) == len(block[0]):
+                    self.blocks[block] = self.runtime.fetch("scores", block_key, partial(compare, block, rows))
+                elif self.runtime.checkpoint.get("strips", key(block_key, rows.start)) is None:
+                    self.runtime.checkpoint.put("strips", key(block_key, rows.start), compare(block, rows))
+                bar.update(len(missing.pop(block)) * len(column))
+            if column not in tiles:
                 held.pop(column, None)
+
+    def _compare(self, probes: Features, gallery: Features, rows: range, triangle: bool) -> Tensor:
+        """Some rows of a block. Of a triangle, the columns before them are left NaN."""
+        compare = partial(self.recognizer.compare_channel, self.name)
+        if len(rows) == len(probes):
+            return compare(probes, gallery)
+        strip = probes[rows.start : rows.stop]
+        if not triangle:
+            return compare(strip, gallery)
+        before = torch.full((len(rows), rows.start), torch.nan, dtype=torch.float32, device="cpu")
+        return torch.cat([before, compare(strip, strip), compare(strip, gallery[rows.stop :])], 1)
 
 
 def _cut(faces: list[int], size: int) -> list[Tile]:

@@ -10,19 +10,19 @@ from facetorch.features.batches import joined
 from facetorch.methods.channel import Fitted
 from facetorch.methods.recognizer import BATCH_FACES, Recognizer, fit_order
 from facetorch.methods.training import Subset, Training
-from facetorch.pipeline.faces import Loaded
 from facetorch.pipeline.runtime import Runtime
+from facetorch.pipeline.stored import StoredScans
 from facetorch.storage.keys import key, settings_key
 
 
-def fit_cached(recognizer: Recognizer, name: str, scans: Loaded, split: Split, runtime: Runtime) -> Fitted:
+def fit_cached(recognizer: Recognizer, name: str, scans: StoredScans, split: Split, runtime: Runtime) -> Fitted:
     """What one channel learns from the split's gallery and training scans."""
-    channel, faces = recognizer.channels[name], scans.faces
+    channel, faces = recognizer.channels[name], scans.summary
     gallery, train = fit_order(faces, scans.by_key(split.gallery)), fit_order(faces, scans.by_key(split.train))
     people = numbered([scans.records[row].subject for row in train])
 
     def fit() -> Fitted:
-        training = Training(Subset(faces, gallery), Subset(faces, train), people, runtime.device)
+        training = Training(Subset(scans, gallery), Subset(scans, train), people, runtime.device)
         with runtime.timing("fit"):
             return recognizer.fit_channel(name, training)
 
@@ -31,14 +31,14 @@ def fit_cached(recognizer: Recognizer, name: str, scans: Loaded, split: Split, r
 
 
 def describe_cached(
-    recognizer: Recognizer, name: str, features_key: str, scans: Loaded, rows: Sequence[int], runtime: Runtime
+    recognizer: Recognizer, name: str, features_key: str, scans: StoredScans, rows: Sequence[int], runtime: Runtime
 ) -> Features:
     """One channel's features of the scans at `rows`, on the device. `features_key` covers the channel and its fit."""
     cache = runtime.cache
 
     def computed(batch: Sequence[int]) -> Features:
         runtime.computed["features"] += len(batch)
-        return recognizer.describe_channel(name, scans.faces[list(batch)])
+        return recognizer.describe_channel(name, scans[list(batch)])
 
     def stored(batch: Sequence[int]) -> Features:
         keys = {row: key(features_key, scans.keys[row]) for row in batch}

@@ -3,22 +3,26 @@
 A few numbers of each scan name its likely copies, and only those are read again and compared point by point.
 """
 
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
-from facetorch.datasets.record import Record
 from facetorch.face import Faces, Status
 from facetorch.normalize.views import ROTATIONS
+from facetorch.pipeline.runtime import Runtime
+from facetorch.pipeline.stored import StoredScans
 from facetorch.scan import Scan
+from facetorch.storage.cache import Tensors
+from facetorch.storage.keys import key
 
 MOMENTS_APART = 0.005  # whole millimetres move a face's moments by less
 CANDIDATES = 3  # for each scan, which keeps the cost linear among thousands of frames that look alike
 FACE_MM = 80  # points are compared this far from the nose tip, since a background may be the same in every frame
 EXACT_MM = 0.01  # what six significant digits lose
 LEAST_SHARED = 0.99  # of the points
+VERSION = 1  # of the comparison, whose verdicts the cache keeps
 
 
 class Points(NamedTuple):
@@ -30,36 +34,31 @@ class Points(NamedTuple):
     step_mm: float  # to which the file rounds them, or 0
 
 
-def moments(scan: Scan) -> list[float]:
-    """The number of points, and their moments along each axis. No order, unit or choice of axes changes them."""
-    if not len(scan.points):
-        return []
-    points = scan.points.numpy().T.astype(float, order="C")
-    points -= points.mean(1, keepdims=True)
-    squares = points * points
-    radius = np.sqrt(squares.mean()) or 1.0
-    powers = np.abs(points).mean(1) / radius, squares.mean(1) / radius**2, (squares * points).mean(1) / radius**3
-    return [len(scan.points), *np.sort(np.arcsinh(np.abs(powers))).ravel().tolist()]
-
-
-def content_ids(records: Sequence[Record], faces: Faces, scan_moments: Sequence[Sequence[float]]) -> list[int | None]:
+def content_ids(scans: StoredScans, runtime: Runtime) -> list[int | None]:
     """A number for each scan, which its copies share; None for a scan that could not be read."""
     from scipy.cluster.hierarchy import DisjointSet
     from scipy.spatial import KDTree
 
     @lru_cache(CANDIDATES + 1)
     def points_of(row: int) -> Points:
-        return _points(records[row].read(), faces[row : row + 1])
+        return _points(scans.records[row].read(), faces[row : row + 1])
 
+    def are_copies(one: int, other: int) -> bool:
+        def compare() -> Tensors:
+            return {"same": torch.tensor(_same(points_of(one), points_of(other)), device="cpu")}
+
+        return bool(runtime.fetch("copies", key(scans.keys[one], scans.keys[other], VERSION), compare)["same"])
+
+    faces = scans.summary
     digests = faces.digest.tolist()
     groups = DisjointSet(digests)
     rows = list({digests[row]: row for row in faces.ok.nonzero()[:, 0].tolist()}.values())
     if rows:
-        tree = KDTree([scan_moments[row] for row in rows])
+        tree = KDTree([scans.moments[row] for row in rows])
         _, nearest = tree.query(tree.data, CANDIDATES + 1, p=np.inf, distance_upper_bound=MOMENTS_APART)
         pairs = {(min(one, other), max(one, other)) for one, others in enumerate(nearest) for other in others}
         for one, other in sorted((rows[one], rows[other]) for one, other in pairs if other < len(rows)):
-            if not groups.connected(digests[one], digests[other]) and _same(points_of(one), points_of(other)):
+            if not groups.connected(digests[one], digests[other]) and are_copies(*scans.by_key([one, other])):
                 groups.merge(digests[one], digests[other])
     unread = (faces.status == Status.UNREAD).tolist()
     return [None if failed else groups[digest] for failed, digest in zip(unread, digests, strict=True)]

@@ -26,13 +26,14 @@ from facetorch.methods.mian import MIAN
 from facetorch.methods.recognizer import COHORT_SCANS, Recognizer, cohort_order
 from facetorch.metrics.settings import Reporting
 from facetorch.normalize import Normalize
-from facetorch.pipeline.blocks import BlockedDistances, Shard
+from facetorch.pipeline.blocks import BlockedDistances
 from facetorch.pipeline.caching import fit_cached
 from facetorch.pipeline.copies import content_ids
 from facetorch.pipeline.experiment import Experiment, run_info
-from facetorch.pipeline.faces import Loaded, load_faces
 from facetorch.pipeline.job import Job
 from facetorch.pipeline.runtime import Execution, Runtime
+from facetorch.pipeline.shards import Shard
+from facetorch.pipeline.stored import StoredScans
 from facetorch.report.findings import add_findings
 from facetorch.storage.cache import Cache
 from facetorch.storage.files import absolute
@@ -95,40 +96,40 @@ def run_experiment(experiment: Experiment, runtime: Runtime, out: Path | None = 
     return Run(scores, rows, seconds, info, experiment.reporting, runtime.device)
 
 
-def load_scans(experiment: Experiment, runtime: Runtime, out: Path | None = None) -> tuple[Loaded, Split]:
+def load_scans(experiment: Experiment, runtime: Runtime, out: Path | None = None) -> tuple[StoredScans, Split]:
     """Read and normalise the scans that the protocol and the method use. The split that is returned indexes those.
 
-    `load_faces` is `record.read()` and then `normalize` of normalize/stages.py, in batches and through the cache.
+    `StoredScans` is `record.read()` and then `normalize` of normalize/stages.py, in batches and through the cache.
     """
     split = experiment.protocol.split(experiment.records)
     train = split.train if experiment.method.learns else []
     used = sorted({*split.probes, *split.gallery, *train})
-    scans = load_faces([experiment.records[index] for index in used], experiment.normalize, runtime)
+    scans = StoredScans([experiment.records[index] for index in used], experiment.normalize, runtime)
 
     row_of = {index: row for row, index in enumerate(used)}
     probes, gallery = [row_of[index] for index in split.probes], [row_of[index] for index in split.gallery]
     train = [row_of[index] for index in train]
     check_not_all_failed(_rows(scans), out)
-    ids = content_ids(scans.records, scans.faces, scans.moments)
+    ids = content_ids(scans, runtime)
     return scans, Split(probes, gallery, train, split.mask).without_copies(scans.records, ids)
 
 
-def _rows(scans: Loaded) -> list[dict[str, Any]]:
+def _rows(scans: StoredScans) -> list[dict[str, Any]]:
     return [row | {"subject": record.subject} for row, record in zip(scans.rows, scans.records, strict=True)]
 
 
-def fit_recognizer(method: Method, scans: Loaded, split: Split, runtime: Runtime) -> Recognizer:
+def fit_recognizer(method: Method, scans: StoredScans, split: Split, runtime: Runtime) -> Recognizer:
     """Let each channel learn from the gallery and the training scans: `Recognizer.fit_channel`, through the cache."""
     recognizer = Recognizer(method, runtime.device)
-    recognizer.choose_channels(textured=bool(scans.faces.textured[split.probes + split.gallery].any()))
+    recognizer.choose_channels(textured=bool(scans.summary.textured[split.probes + split.gallery].any()))
     for name, channel in recognizer.channels.items():
-        can_learn = channel.learns and scans.faces.ok[split.gallery].any()
+        can_learn = channel.learns and scans.summary.ok[split.gallery].any()
         recognizer.fitted[name] = fit_cached(recognizer, name, scans, split, runtime) if can_learn else {}
     return recognizer
 
 
 def compare_in_blocks(
-    recognizer: Recognizer, scans: Loaded, split: Split, runtime: Runtime, shard: Shard
+    recognizer: Recognizer, scans: StoredScans, split: Split, runtime: Runtime, shard: Shard
 ) -> dict[str, BlockedDistances]:
     """Each channel's distances from the probes to the gallery, and for fusion those within the gallery's cohort.
 
@@ -146,7 +147,7 @@ def compare_in_blocks(
 
 
 def fuse(
-    recognizer: Recognizer, distances: dict[str, BlockedDistances], scans: Loaded, split: Split
+    recognizer: Recognizer, distances: dict[str, BlockedDistances], scans: StoredScans, split: Split
 ) -> dict[str, Tensor]:
     """The whole matrix [P, G] of each channel, and of each fusion."""
     subjects = [record.subject for record in scans.records]
@@ -155,16 +156,16 @@ def fuse(
     if "fused" in recognizer.fusions:
         cohort = _cohort(scans, split)
         within_cohort = {name: blocks.matrix(cohort, cohort) for name, blocks in distances.items()}
-        recognizer.fit_fusion(within_cohort, [subjects[row] for row in cohort], scans.faces.digest[cohort])
+        recognizer.fit_fusion(within_cohort, [subjects[row] for row in cohort], scans.summary.digest[cohort])
         fused["fused"] = recognizer.fuse(channels)
     if "fused_paper" in recognizer.fusions:
         fused["fused_paper"] = fuse_paper(list(channels.values()), split.mask, numbered(subjects)[split.gallery])
     return channels | fused
 
 
-def _cohort(scans: Loaded, split: Split) -> list[int]:
+def _cohort(scans: StoredScans, split: Split) -> list[int]:
     """The gallery scans whose impostor pairs put the channels on one scale."""
-    return cohort_order(scans.faces, scans.by_key(split.gallery))[:COHORT_SCANS]
+    return cohort_order(scans.summary, scans.by_key(split.gallery))[:COHORT_SCANS]
 
 
 def run_job(job: Job, progress: bool = False) -> Run | None:

@@ -21,8 +21,8 @@ from facetorch.methods.recognizer import Recognizer
 from facetorch.metrics.groups import breakdown_groups
 from facetorch.metrics.settings import Reporting
 from facetorch.normalize import Normalize
-from facetorch.pipeline.faces import Loaded
 from facetorch.pipeline.runtime import Runtime
+from facetorch.pipeline.stored import StoredScans
 from facetorch.report.findings import count_findings
 
 MOST_LISTED = 200  # of the skipped files
@@ -53,12 +53,12 @@ class Experiment:
 
 
 def run_info(
-    experiment: Experiment, recognizer: Recognizer, scans: Loaded, split: Split, runtime: Runtime
+    experiment: Experiment, recognizer: Recognizer, scans: StoredScans, split: Split, runtime: Runtime
 ) -> dict[str, Any]:
     """What a reader of the results must know besides the rates. It goes into metrics.json."""
     notes = []
     for name, side in ("gallery scans", split.gallery), ("probes", split.probes):
-        if not scans.faces.ok[side].any():
+        if not scans.summary.ok[side].any():
             reason = scans.rows[side[0]]["reason"]
             notes.append(f"All {len(side)} {name} failed, so every probe is a miss. The first: {reason}")
     is_fused = "fused" in recognizer.fusions
@@ -72,7 +72,7 @@ def run_info(
     on_test = fits and not set(split.probes).isdisjoint(split.gallery)
     if on_test:
         notes.append("The probes are also the gallery, so what is fitted on the gallery is fitted on its test data.")
-    unread = (scans.faces.status == Status.UNREAD).nonzero()[:, 0].tolist()
+    unread = (scans.summary.status == Status.UNREAD).nonzero()[:, 0].tolist()
     libraries = {name: version(name) for name in ("torch", "numpy", "numba")}
     return {
         "data": experiment.data,

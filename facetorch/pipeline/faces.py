@@ -16,10 +16,11 @@ from facetorch.devices import thread_pool
 from facetorch.errors import FacetorchError, ScanError
 from facetorch.face import Faces
 from facetorch.normalize import Cloud, Normalize, normalize, prepare, scan_reports
-from facetorch.pipeline.copies import moments
+from facetorch.pipeline.moments import moments
 from facetorch.pipeline.runtime import Execution, Runtime
 from facetorch.pipeline.sources import Source, identify, readers_of
 from facetorch.report.findings import with_warnings
+from facetorch.storage.cache import Store
 from facetorch.storage.keys import code_versions, key, settings_key
 
 BATCH_SCANS = {"cpu": 16, "cuda": 128}
@@ -42,10 +43,6 @@ class Loaded:
     keys: list[str]  # each face's cache key
     records: list[Record]
     moments: list[Sequence[float]]  # of each scan's points, which name its likely copies
-
-    def by_key(self, rows: Sequence[int]) -> list[int]:
-        """`rows` in an order that depends on content alone, even among scans whose points are the same."""
-        return sorted(rows, key=self.keys.__getitem__)
 
 
 @checked
@@ -84,6 +81,14 @@ def face_batches(
             bar.update(len(indices))
             yield batch
     runtime.cache.trim()
+
+
+def cached_face(cache: Store, face_key: str) -> Found | None:
+    tensors = cache.get("faces", face_key)
+    if tensors is None:
+        return None
+    about = json.loads(tensors.pop("about").numpy().tobytes())
+    return Found(Faces(**tensors), *about)
 
 
 class _Loader:
@@ -125,10 +130,8 @@ class _Loader:
         return self.runtime.cache.lock("faces", key(keys), wait)
 
     def _find(self, index: int) -> Found:
-        cached = self.runtime.cache.get("faces", self.keys[index])
-        if cached is not None:
-            about = json.loads(cached.pop("about").numpy().tobytes())
-            return Found(Faces(**cached), *about)
+        if cached := cached_face(self.runtime.cache, self.keys[index]):
+            return cached
         source = self.sources[index]
         try:
             scan = source.record.read()

@@ -27,8 +27,9 @@ class Outputs:
 
     def check(self, names: Iterable[str]) -> None:
         """Raise if one of these files exists, and is not as it was written."""
+        ours = self._entries()
         for name in names:
-            if os.path.lexists(self.folder / name) and not self._is_ours(name):
+            if os.path.lexists(self.folder / name) and _entry(self.folder, name) not in ours:
                 raise FacetorchError(
                     f"{self.folder / name} would be replaced, and it is from something else or has been edited; "
                     "rename it, or choose another --out"
@@ -48,8 +49,10 @@ class Outputs:
             entries = {name: _entry(new, name) for name in names}
             self.check(name for name in names if _entry(self.folder, name) != entries[name])
             self._add(entries.values())
-            for name in filter(self._is_ours, outdated):
-                (self.folder / name).unlink(missing_ok=True)
+            ours = self._entries()
+            for name in outdated:
+                if _entry(self.folder, name) in ours:
+                    (self.folder / name).unlink(missing_ok=True)
             for name in sorted(names, key=lambda name: name == last):
                 (self.folder / name).parent.mkdir(exist_ok=True)
                 (new / name).replace(self.folder / name)
@@ -65,8 +68,8 @@ class Outputs:
     def _list(self) -> Path:
         return self.folder / f".facetorch-{self.kind}-files"
 
-    def _is_ours(self, name: str) -> bool:
-        return self._list.exists() and _entry(self.folder, name) in self._list.read_bytes().splitlines()
+    def _entries(self) -> set[bytes]:
+        return set(self._list.read_bytes().splitlines()) if self._list.exists() else set()
 
     def _add(self, entries: Iterable[bytes]) -> None:
         """The list only grows, so neither a crash nor a second process makes it forget a file."""

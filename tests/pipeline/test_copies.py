@@ -30,6 +30,7 @@ def test_copies_in_any_format_are_left_out_and_counted(data, warm):
         run = evaluate(data, Heights())
         assert (~run.scores.mask).nonzero().tolist() == [[row, 0] for row in range(6, 10)]
         assert run.metrics["scores"]["shape"]["all"]["probes"] == 6 and run.info["findings"]["copies"] == 4
+    assert "copies" not in run.info["work"]["computed"]
     assert "Copies of other scans" in closing_table(run.metrics)
     assert f"a copy of {data / rows[0]['path']}" in run.scans[-1]["warning"]
 

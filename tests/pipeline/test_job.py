@@ -15,10 +15,10 @@ from facetorch.evaluation.run import Run
 from facetorch.metrics.settings import Reporting
 from facetorch.normalize import Normalize
 from facetorch.pipeline import Cache, Execution, evaluate
-from facetorch.pipeline.blocks import Shard
 from facetorch.pipeline.evaluate import run_experiment, run_job, run_shard
 from facetorch.pipeline.experiment import Experiment
 from facetorch.pipeline.job import RESUME, Job
+from facetorch.pipeline.shards import Shard
 from facetorch.storage import jobs
 from tests.pipeline.toy import TOY, Heights, assert_same_scores, computed, read_manifest, write_manifest
 
@@ -68,19 +68,34 @@ def test_an_interrupted_run_without_a_cache_resumes_at_its_block(people, tmp_pat
 
 
 @pytest.mark.parametrize("count", [2, 5, 20])
-def test_shards_merge_to_the_same_scores_even_if_the_cache_is_cleared(people, unscored, tmp_path, whole, count):
+def test_shards_merge_to_the_same_scores_without_the_cache(people, unscored, tmp_path, whole, count, monkeypatch):
     plan = job(people, tmp_path / "out")
     plan.claim()
-    before = Heights.comparisons[0]
-    for index in reversed(range(count)):
+    pairs, compare = [], Heights.compare
+
+    def counting(channel, probes, gallery):
+        pairs[-1] += len(probes) * (len(probes) + 1) // 2 if probes is gallery else len(probes) * len(gallery)
+        return compare(channel, probes, gallery)
+
+    monkeypatch.setattr(Heights, "compare", counting)
+    for index in [*reversed(range(count)), 0, count - 1]:  # two of them are queued again
+        pairs.append(0)
         run_shard(plan, Shard(index, count))
-    assert Heights.comparisons[0] - before == 12
+    assert sum(pairs) == 2 * 45 and max(pairs) < 2 * (45 / count + 3) and pairs[-2:] == [0, 0]  # a row has 3 pairs
     for entry in unscored.entries():
         if entry.stage != "faces":
             entry.path.unlink()
     run = run_job(plan)
     assert computed(run) == {}
     assert_same_scores(run, whole)
+
+
+def test_the_number_of_shards_may_change_between_attempts(people, unscored, tmp_path, whole):
+    plan = job(people, tmp_path / "out")
+    plan.claim()
+    for shard in Shard(1, 7), Shard(4, 7), Shard(0, 4), Shard(2, 4), Shard(3, 4):
+        run_shard(plan, shard)
+    assert_same_scores(run_job(plan), whole)
 
 
 def test_a_full_disk_at_any_write_loses_nothing(people, unscored, tmp_path, whole, monkeypatch):

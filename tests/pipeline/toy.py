@@ -106,4 +106,4 @@ def assert_same_scores(run, other, **tolerance):
 
 
 def computed(run):
-    return {stage: count for stage, count in run.info["work"]["computed"].items() if stage != "sizes"}
+    return {stage: count for stage, count in run.info["work"]["computed"].items() if stage not in ("sizes", "copies")}
