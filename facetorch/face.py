@@ -5,12 +5,16 @@ from dataclasses import dataclass, replace
 from enum import IntEnum, IntFlag
 from typing import Literal, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from facetorch.errors import FacetorchError
 
 Pose = Literal["hotelling", "template", "otsu"]  # the ways to normalise a face
+
+HUGE_BYTES = 4 << 20  # from here on, NumPy asks for huge pages
+LINE_BYTES = 64  # of a CPU's caches
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +33,14 @@ class Batch:
     def __getitem__(self, rows: slice | Tensor | list[int]) -> Self:
         return self.map(lambda value: value[rows])
 
+    def __setitem__(self, rows: slice | Tensor | list[int], part: Self) -> None:
+        for name, value in part.tensors().items():
+            getattr(self, name)[rows] = value
+
+    def new_empty(self, count: int) -> Self:
+        """Room for `count` rows like these."""
+        return self.map(lambda value: _new_empty(value, count))
+
     def __len__(self) -> int:
         return len(next(iter(self.tensors().values())))
 
@@ -45,6 +57,16 @@ class Batch:
         if not parts or not all(isinstance(part, cls) for part in parts):
             raise FacetorchError(f"{cls.__name__}.cat takes a list of one or more {cls.__name__}")
         return cls(**{name: torch.cat([getattr(part, name) for part in parts]) for name in parts[0].tensors()})
+
+
+def _new_empty(like: Tensor, count: int) -> Tensor:
+    """On a CPU it comes from NumPy, which asks for huge pages. They are quicker to fill, and to read at random."""
+    size = count * like.shape[1:].numel() * like.itemsize
+    if like.device.type != "cpu" or size < HUGE_BYTES:
+        return like.new_empty(count, *like.shape[1:])
+    memory = torch.from_numpy(np.empty(size + LINE_BYTES, np.uint8))
+    start = -memory.data_ptr() % LINE_BYTES
+    return memory[start : start + size].view(like.dtype).view(count, *like.shape[1:])
 
 
 class Status(IntEnum):

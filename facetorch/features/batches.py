@@ -32,9 +32,8 @@ def joined(parts: Iterable[B], count: int) -> B:
         if len(part) == count:
             return part
         if result is None:
-            result = part.map(lambda value: value.new_empty(count, *value.shape[1:]))
-        for name, value in part.tensors().items():
-            getattr(result, name)[start : start + len(part)] = value
+            result = part.new_empty(count)
+        result[start : start + len(part)] = part
         start += len(part)
     assert result is not None
     return result

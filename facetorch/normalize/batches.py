@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator
 from itertools import chain
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -47,18 +46,8 @@ def _batches(clouds: list[Cloud], device: torch.device, workers: int) -> Iterato
 def _gathered(parts: Iterator[Faces], rows: Tensor) -> Faces:
     """The faces of all `parts`, the i-th in row `rows[i]`. Each part is copied as it comes, and its memory reused."""
     first = next(parts)
-    faces = first.map(lambda value: _empty(len(rows), value))
-    start = 0
+    faces, start = first.new_empty(len(rows)), 0
     for part in chain([first], parts):
-        for name, value in part.tensors().items():
-            getattr(faces, name).index_copy_(0, rows[start : start + len(part)], value)
+        faces[rows[start : start + len(part)]] = part
         start += len(part)
     return faces
-
-
-def _empty(count: int, like: Tensor) -> Tensor:
-    """On a CPU it comes from NumPy, which asks for huge pages. Filling small ones takes a tenth of the whole time."""
-    shape = count, *like.shape[1:]
-    if like.device.type == "cpu":
-        return torch.from_numpy(np.empty(shape, like.numpy().dtype))
-    return like.new_empty(shape)

@@ -53,9 +53,8 @@ def load_faces(records: Sequence[Record], settings: Normalize | None = None, run
     for batch in face_batches(records, settings, runtime):
         scan_moments.update(zip(batch.indices, batch.moments, strict=True))
         if faces is None:
-            faces = batch.faces.map(lambda value: value.new_empty(len(records), *value.shape[1:]))
-        for name, value in batch.faces.tensors().items():
-            getattr(faces, name)[batch.indices] = value
+            faces = batch.faces.new_empty(len(records))
+        faces[batch.indices] = batch.faces
         for index, row, face_key in zip(batch.indices, batch.rows, batch.keys, strict=True):
             rows[index], keys[index] = row, face_key
     if faces is None:
