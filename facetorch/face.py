@@ -92,9 +92,10 @@ class Flaw(IntFlag):
     BLANK_COLOR = 32
     SATURATED_COLOR = 64
     DEPTH_AS_COLOR = 128
+    UNREGISTERED_COLOR = 256  # `Scan.color_left_out`
 
     DOUBTFUL = UNSURE | MISFIT | SIZE | PROPORTIONS | HIDDEN
-    COLOR = BLANK_COLOR | SATURATED_COLOR | DEPTH_AS_COLOR  # these only cost the scan its colour
+    COLOR = BLANK_COLOR | SATURATED_COLOR | DEPTH_AS_COLOR | UNREGISTERED_COLOR  # these only cost the scan its colour
 
 
 @dataclass(frozen=True, eq=False)

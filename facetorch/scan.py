@@ -14,7 +14,7 @@ from torch import Tensor
 from facetorch.errors import ScanError
 from facetorch.rgbd.calibration import BAD_FIELDS, camera_from
 from facetorch.rgbd.camera import Camera, Size
-from facetorch.rgbd.frame import unproject
+from facetorch.rgbd.frame import Frame, unproject
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +28,7 @@ class Scan:
     image: Tensor | None = None  # [H, W, 3] uint8
     nose: tuple[float, float, float] | None = None  # overrides the detector
     warnings: tuple[str, ...] = ()  # doubts from reading it, such as "its colour is left out, because ..."
+    color_left_out: bool = False  # it came with a colour image that could not be used; `warnings` says why
 
     def __post_init__(self) -> None:
         optional = self.colors, self.triangles, self.uv, self.image
@@ -103,7 +104,12 @@ class Scan:
             raise ScanError(f"depth_step_mm must be a positive number, such as 1000 for metres, not {depth_step_mm!r}")
         camera = _camera(intrinsics, (values.shape[1], values.shape[0]))
         frame = unproject(values, camera, None if colors is None else _color_image(_array(colors)), depth_step_mm)
-        return replace(cls.from_arrays(frame.points, frame.colors), warnings=frame.warnings)
+        return cls.from_frame(frame)
+
+    @classmethod
+    def from_frame(cls, frame: Frame) -> Self:
+        scan = cls.from_arrays(frame.points, frame.colors)
+        return replace(scan, warnings=frame.warnings, color_left_out=frame.color_left_out)
 
     @classmethod
     def from_trimesh(cls, geometry: Any) -> Self:

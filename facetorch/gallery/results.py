@@ -15,6 +15,7 @@ class Findings:
 
     doubtful: bool = False  # the face may be badly placed, so the answer may be wrong
     faces: int = 0  # in the scan, of which the nearest was used; 0 if none was found or looked for
+    color_left_out: bool = False  # so only its shape was used
     warning: str = ""  # why the fit is doubtful, and what was left out
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ from PIL import Image, UnidentifiedImageError
 
 from facetorch.errors import ScanError
 from facetorch.io.limits import MAX_PIXELS, check_limit
-from facetorch.rgbd.frame import resized
+from facetorch.rgbd.frame import Frame, resized
 from facetorch.scan import Scan, finite
 
 _DECODERS = ("PNG", "JPEG", "BMP", "PPM", "TIFF", "TGA", "WEBP")  # none of these starts another program
@@ -43,7 +42,7 @@ def grid_scan(points: np.ndarray, texture: Path | None, rows: int, columns: int,
         return Scan.from_arrays(points)
     image, warnings = resized(read_texture(texture), (columns, rows))
     colors = None if image is None else image.reshape(-1, 3).take(pixels, 0)
-    return replace(Scan.from_arrays(points, colors), warnings=tuple(warnings))
+    return Scan.from_frame(Frame(points, colors, tuple(warnings), color_left_out=image is None))
 
 
 def texture_map(

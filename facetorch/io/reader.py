@@ -57,7 +57,7 @@ class FileReader(depth.DepthSettings):
             if image and not image.is_file():
                 raise ScanError(f"its texture {image} is missing")
             scan = depth.read(file, found, self) if module is depth else module.read(file, found)
-            if image and scan.colors is None and not scan.warnings:
+            if image and scan.colors is None and not scan.color_left_out:
                 raise ScanError(f"it has no texture coordinates with which to apply {image}")
         if found.missing:
             logging.getLogger(__name__).warning("%s names %s, which is missing", file, ", ".join(found.missing))

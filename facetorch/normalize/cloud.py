@@ -31,6 +31,7 @@ class Cloud:
     nose: np.ndarray | None  # [3] float64: `Scan.nose`, relative to `centre`
     digest: int
     scan: Scan | None = None  # kept if it is a mesh or sparse, since its head may need a closer look
+    color_left_out: bool = False
 
     @classmethod
     def empty(cls) -> "Cloud":
@@ -56,7 +57,8 @@ def prepare(scan: Scan) -> Cloud:
     extent = high.astype(float) - low
     coarse = scan.triangles is not None or len(scan.points) < MOST_POINTS
     nose = None if scan.nose is None else np.subtract(scan.nose, centre, dtype=float)
-    return Cloud(planar, colors, centre.astype(float), extent, nose, scan.digest, scan if coarse else None)
+    kept = scan if coarse else None
+    return Cloud(planar, colors, centre.astype(float), extent, nose, scan.digest, kept, scan.color_left_out)
 
 
 def close_up(cloud: Cloud, nose: np.ndarray, unit_mm: float) -> Cloud:

@@ -37,6 +37,7 @@ class FoundFaces(Batch):
     # As in `Cloud`.
     centre: Tensor  # [B, 3]
     has_colors: Tensor  # [B] bool
+    color_left_out: Tensor  # [B] bool
     digest: Tensor  # [B] int64
 
 
@@ -65,5 +66,6 @@ def find_faces(clouds: Sequence[Cloud], points: Tensor, settings: Normalize) -> 
         view=tensor([face.view.matrix for face in faces]),
         centre=tensor([cloud.centre for cloud in clouds]),
         has_colors=tensor([cloud.colors is not None for cloud in clouds], torch.bool),
+        color_left_out=tensor([cloud.color_left_out for cloud in clouds], torch.bool),
         digest=tensor([cloud.digest for cloud in clouds], torch.int64),
     )

@@ -43,16 +43,17 @@ def status_of(found: FoundFaces, fitted: Fitted, images: RangeImages, settings: 
 
 def flaws_of(found: FoundFaces, fitted: Fitted, images: RangeImages) -> Tensor:
     """A `Flaw` [B] for each face."""
-    shape_flaws = _flags(
+    flaws = _flags(
         {
             Flaw.UNSURE: found.logit < SURE_LOGIT,
             Flaw.MISFIT: images.residual_mm > SURE_MM,
             Flaw.SIZE: ~_between(found.size, USUAL_SIZES),
             Flaw.PROPORTIONS: (found.stretch > USUAL_STRETCH) | ~_between(fitted.relief, USUAL_RELIEFS),
             Flaw.HIDDEN: fitted.seen_share < LEAST_SEEN,
+            Flaw.UNREGISTERED_COLOR: found.color_left_out,
         }
     )
-    return shape_flaws | _color_flaws(images.values, images.measured, images.grid).where(found.has_colors, 0)
+    return flaws | _color_flaws(images.values, images.measured, images.grid).where(found.has_colors, 0)
 
 
 def _color_flaws(image: Tensor, measured: Tensor, grid: Grid) -> Tensor:

@@ -69,6 +69,7 @@ def _report(face: dict[str, Any]) -> dict[str, Any]:
         "size": round(face["size"], 2),
         "covered": round(face["covered"], 2),
         "doubtful": bool(flaws & Flaw.DOUBTFUL),
+        "color_left_out": bool(flaws & Flaw.COLOR),
         "warning": "; ".join(warnings),
     }
     if status == Status.OK:

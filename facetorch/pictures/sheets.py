@@ -13,7 +13,7 @@ from facetorch.datasets import Record
 from facetorch.face import Faces, Flaw, Status
 from facetorch.pictures.drawing import AMBER, FAINT, INK, RED, cross, font, write_line
 from facetorch.pictures.shading import shape_images, texture_images
-from facetorch.report.findings import lost_color, scan_note
+from facetorch.report.findings import scan_note
 
 SIDE = 120  # of a face, in pixels
 TILE = (2 * SIDE, SIDE)
@@ -79,7 +79,7 @@ class InspectedScan:
         remarks = [text for flaw, text in DOUBTS.items() if flaw in self.flaws]
         if self.row["faces"] > 1:
             remarks.append(f"{self.row['faces']} faces")
-        if lost_color(self.row):
+        if self.row["color_left_out"]:
             remarks.append("colour left out")
         if self.row["covered"] >= LEAST_COVERED:
             remarks.append(f"{self.row['covered']:.0%} covered")

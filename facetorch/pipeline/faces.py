@@ -24,7 +24,7 @@ from facetorch.storage.cache import Store
 from facetorch.storage.keys import code_versions, key, settings_key
 
 BATCH_SCANS = {"cpu": 16, "cuda": 128}
-ENTRY_FORMAT = 3  # of a face in the cache: the tensors of `Faces`, and the rest of `Found` as JSON
+ENTRY_FORMAT = 4  # of a face in the cache: the tensors of `Faces`, and the rest of `Found` as JSON
 
 
 class Found(NamedTuple):

@@ -77,6 +77,5 @@ class Runtime:
         self.seconds[stage] += time.perf_counter() - start
 
     def bar(self, label: str, total: int, unit: str) -> tqdm:
-        pause_s = 0.2 if sys.stderr.isatty() else 30  # a log file needs few lines
-        quiet = not (self.progress and total)
-        return tqdm(desc=label, total=total, unit=unit, unit_scale=total > 9999, mininterval=pause_s, disable=quiet)
+        quiet = not (self.progress and total and sys.stderr.isatty())  # a pipe or a log file gets no bars
+        return tqdm(desc=label, total=total, unit=unit, unit_scale=total > 9999, mininterval=0.2, disable=quiet)

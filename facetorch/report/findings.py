@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from facetorch.rgbd.frame import COLOR_LEFT_OUT
-
 Row = Mapping[str, Any]  # of scans.csv, as `scan_reports` makes it
 
 LABELS = {
@@ -23,18 +21,15 @@ def with_warnings(row: Row, warnings: Sequence[str]) -> dict[str, Any]:
     return {**row, "warning": "; ".join(filter(None, [*warnings, row["warning"]]))}
 
 
-def lost_color(row: Row) -> bool:
-    return COLOR_LEFT_OUT in row["warning"]
-
-
 def count_findings(rows: Iterable[Row], skipped_files: int = 0) -> dict[str, int]:
     """By the keys of `LABELS`, but for those that depend on a protocol. Failed scans are counted elsewhere."""
     found = [row for row in rows if row["status"] != "failed"]
+    uncounted = [row for row in found if not row["doubtful"] and not row["color_left_out"]]
     return {
         "doubtful": sum(row["doubtful"] for row in found),
         "several_faces": sum(row["faces"] > 1 for row in found),
-        "color_left_out": sum(map(lost_color, found)),
-        "other_warnings": sum(bool(row["warning"]) and not row["doubtful"] and not lost_color(row) for row in found),
+        "color_left_out": sum(row["color_left_out"] for row in found),
+        "other_warnings": sum(bool(row["warning"]) for row in uncounted),
         "skipped_files": skipped_files,
     }
 

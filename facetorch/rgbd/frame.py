@@ -12,13 +12,14 @@ from facetorch.rgbd.registration import is_registered
 
 FARTHEST = 1e8  # renderers give the background a depth beyond this
 MOST_METRES = 20  # typical depths under this are in metres
-COLOR_LEFT_OUT = "its colour is left out"  # the warnings that say this are counted
+COLOR_LEFT_OUT = "its colour is left out"
 
 
 class Frame(NamedTuple):
     points: np.ndarray  # [N, 3]
     colors: np.ndarray | None  # [N, 3] uint8
     warnings: tuple[str, ...]
+    color_left_out: bool
 
 
 def unproject(values: np.ndarray, camera: Camera, image: np.ndarray | None, step_mm: float | None) -> Frame:
@@ -38,6 +39,7 @@ def unproject(values: np.ndarray, camera: Camera, image: np.ndarray | None, step
     if step_mm is None and camera.step_mm:  # the camera's step is that of its integers, and exports are often in metres
         step_mm = 1000 if _in_metres(depths) else camera.step_mm
 
+    has_image = image is not None
     if image is not None:
         image, problems = resized(image, size)
         warnings += problems
@@ -46,7 +48,8 @@ def unproject(values: np.ndarray, camera: Camera, image: np.ndarray | None, step
         reason = "it is not registered with the depth: align the two when you capture them"
         warnings.append(f"{COLOR_LEFT_OUT}, because {reason}")
     colors = None if image is None else image.reshape(-1, 3).take(pixels, 0)
-    return Frame(camera.unproject(pixels, depths * (step_mm or 1)), colors, tuple(warnings))
+    points = camera.unproject(pixels, depths * (step_mm or 1))
+    return Frame(points, colors, tuple(warnings), color_left_out=has_image and colors is None)
 
 
 def check_bits(values: np.ndarray) -> None:

@@ -22,7 +22,7 @@ from tests.pipeline.toy import TOY
 DOUBTFUL, SEVERAL = "Doubtful fits: 1.", "Scans with several faces (the nearest was used): 1."
 COLOR, SKIPPED = "Scans whose colour was left out: 1.", "Files that were skipped as not scans: 1."
 COUNTS = {"doubtful": 1, "several_faces": 1, "color_left_out": 1, "other_warnings": 0, "skipped_files": 1}
-UNREGISTERED = "its colour is left out, because it is not registered to the d\N{LATIN SMALL LETTER E WITH ACUTE}pth"
+UNREGISTERED = "no colour here, since it is not registered to the d\N{LATIN SMALL LETTER E WITH ACUTE}pth"
 
 
 @pytest.fixture(scope="module")
@@ -123,8 +123,9 @@ def test_a_warning_about_something_else_is_counted_too(tmp_path, monkeypatch):
 
 def test_a_readers_warning_is_kept_in_the_cache_and_with_a_scan_in_memory(tmp_path, monkeypatch):
     folder, read = study.write_study(tmp_path / "study", textured=False), FileReader.read
+    left_out = {"warnings": (UNREGISTERED,), "color_left_out": True}
     with monkeypatch.context() as patch:
-        patch.setattr(FileReader, "read", lambda *arguments: replace(read(*arguments), warnings=(UNREGISTERED,)))
+        patch.setattr(FileReader, "read", lambda *arguments: replace(read(*arguments), **left_out))
         runs = [facetorch.evaluate(folder, TOY)]
     runs.append(facetorch.evaluate(folder, TOY))
     assert runs[1].info["work"]["reused"]["faces"] == 6
@@ -132,7 +133,7 @@ def test_a_readers_warning_is_kept_in_the_cache_and_with_a_scan_in_memory(tmp_pa
         assert {row["warning"] for row in run.scans} == {UNREGISTERED}
         assert run.metrics["findings"]["color_left_out"] == 6
 
-    scan, gallery = replace(study.scans()[0], warnings=(UNREGISTERED,)), facetorch.Gallery(tmp_path / "staff", TOY)
+    scan, gallery = replace(study.scans()[0], **left_out), facetorch.Gallery(tmp_path / "staff", TOY)
     assert [each.warning for each in gallery.enroll([scan, study.scans()[2]], ["ann", "bob"])] == [UNREGISTERED, ""]
     assert gallery.verify("ann", scan).warning == UNREGISTERED
     assert f"probe: {UNREGISTERED}." in facetorch.explain(scan, study.scans()[1], TOY).notes
