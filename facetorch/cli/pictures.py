@@ -9,6 +9,7 @@ from facetorch.cli.arguments import RUNS
 from facetorch.cli.config import config_files, load, load_config
 from facetorch.cli.jobs import Data
 from facetorch.datasets import Record
+from facetorch.degrade import degraded_record
 from facetorch.devices import resolve_device
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import Run
@@ -32,6 +33,7 @@ def inspect(args: Namespace) -> int:
         records = [record for record in records if any(text in record.path for text in args.only)]
         if not records:
             raise FacetorchError(f"--only {args.only[0]}: no scan's path holds this text")
+    records = [degraded_record(record, config.degrade, config.normalize) for record in records]
     out = args.out or RUNS / f"{file_name(data.name)}_inspect{'_only' if args.only else ''}"
     folder = inspection.output_folder(out, [data.path, config.dataset.labels])
     found = inspection.write_inspection(
@@ -82,6 +84,7 @@ def _explanations(args: Namespace) -> Sequence[Sequence[explanation.Explanation]
     if len(args.paths) == 2:
         config = load_config(args.overrides, args.config_dir)
         probe, gallery = (Record(str(path), "", config.dataset.reader) for path in args.paths)
+        probe = degraded_record(probe, config.degrade, config.normalize)
         return [[explanation.explain(probe, gallery, config.method, normalize=config.normalize, device=config.device)]]
     run = reopen_run(args.paths[0], args.overrides, args.config_dir)
     if len(args.paths) == 1:

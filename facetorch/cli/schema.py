@@ -7,6 +7,7 @@ from typing import Any, Self
 from pydantic import Field, PrivateAttr, model_validator
 
 from facetorch.datasets import Dataset, Record
+from facetorch.degrade import Degrade
 from facetorch.evaluation.protocols import Protocol
 from facetorch.features.patches import Patches
 from facetorch.features.sift import Sift
@@ -44,6 +45,7 @@ class Config(Execution):
     protocol: Protocol
     normalize: Normalize
     method: Method | Channel
+    degrade: Degrade = Field(default_factory=Degrade)
     reporting: Reporting = Field(default_factory=Reporting)
 
     _listed: dict[str, Any] = PrivateAttr(default_factory=dict)
@@ -68,4 +70,6 @@ class Config(Execution):
 
     def experiment(self, records: list[Record], data: Path | None) -> Experiment:
         method, path = Method.of(self.method), str(data or "")
-        return Experiment(records, method, self.normalize, self.protocol, self.reporting, path, self.listed)
+        return Experiment(
+            records, method, self.normalize, self.protocol, self.reporting, path, self.listed, degrade=self.degrade
+        )

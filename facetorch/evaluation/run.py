@@ -74,13 +74,21 @@ class Run:
         }
         return strict_json(measured | {key: value for key, value in self.info.items() if key not in MEASURED})
 
+    def probe_rows(self) -> list[dict[str, Any]]:
+        """Each probe's row of `scans`, or an empty one. Of two rows for one path, the later is the degraded probe's."""
+        rows = {row["path"]: row for row in self.scans}
+        return [rows.get(path, {}) for path in self.scores.probe_paths]
+
+    def _gallery_rows(self) -> list[dict[str, Any]]:
+        rows = {row["path"]: row for row in reversed(self.scans)}
+        return [rows.get(path, {}) for path in self.scores.gallery_paths]
+
     def _failures(self) -> dict[str, Any]:
         """Failures to enrol (gallery scans) and to acquire (probes)."""
-        failed = {row["path"] for row in self.scans if row.get("status") == "failed"}
         failures = {}
-        for side, paths in ("enrol", self.scores.gallery_paths), ("acquire", self.scores.probe_paths):
-            count = sum(path in failed for path in paths)
-            failures[side] = {"failed": count, "scans": len(paths), "rate": count / len(paths)}
+        for side, rows in ("enrol", self._gallery_rows()), ("acquire", self.probe_rows()):
+            count = sum(row.get("status") == "failed" for row in rows)
+            failures[side] = {"failed": count, "scans": len(rows), "rate": count / len(rows)}
         return failures
 
     @checked

@@ -12,6 +12,7 @@ import torch
 from facetorch.checks import checked
 from facetorch.datasets import Dataset
 from facetorch.datasets.inputs import Data, records_of
+from facetorch.degrade import Degrade, degraded_record
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.protocols import Protocol, Roles
 from facetorch.evaluation.run import Run
@@ -40,6 +41,7 @@ def explain_errors(
     normalize: Normalize | None = None,
     dataset: Dataset | None = None,
     protocol: Protocol | None = None,
+    degrade: Degrade | None = None,
     device: str | torch.device = "auto",
     cache: Cache | None = None,
 ) -> list[list[Explanation]]:
@@ -51,6 +53,7 @@ def explain_errors(
     records, _ = records_of(data, dataset)
     method = Method.of(method)
     experiment = Experiment(records, method, normalize or method.default_normalize, protocol or Roles(), run.reporting)
+    experiment = replace(experiment, degrade=degrade or Degrade())
     runtime = Execution(device=str(device), cache=cache or Cache()).start()
     return Replay(run, experiment, runtime).errors(count, channel)
 
@@ -100,9 +103,9 @@ class Replay:
         for path in paths:
             if path not in self.records:
                 raise FacetorchError(f"{path}: was in the run, but is not in its data as that is now")
-        loaded = load_faces(
-            [self.records[path] for path in paths], self.experiment.normalize, replace(self.runtime, progress=False)
-        )
+        normalize = self.experiment.normalize
+        probe = degraded_record(self.records[paths[0]], self.experiment.degrade, normalize)
+        loaded = load_faces([probe, self.records[paths[1]]], normalize, replace(self.runtime, progress=False))
         require_faces(paths, loaded.rows)
         who, other = scores.probe_subjects[row], scores.gallery_subjects[column]
         title = f"Same person ({who})" if who == other else f"Different people ({who} and {other})"

@@ -14,6 +14,8 @@ from torch import Tensor
 from facetorch.checks import checked
 from facetorch.datasets import Auto, Dataset, Record
 from facetorch.datasets.inputs import Data, records_of
+from facetorch.degrade import Degrade
+from facetorch.degrade.records import is_degraded
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.protocols import Protocol, Roles
 from facetorch.evaluation.run import Run, check_not_all_failed
@@ -29,6 +31,7 @@ from facetorch.normalize import Normalize
 from facetorch.pipeline.blocks import BlockedDistances
 from facetorch.pipeline.caching import fit_cached
 from facetorch.pipeline.copies import content_ids
+from facetorch.pipeline.degraded import with_degraded_probes
 from facetorch.pipeline.experiment import Experiment, run_info
 from facetorch.pipeline.job import Job
 from facetorch.pipeline.runtime import Execution, Runtime
@@ -48,6 +51,7 @@ def evaluate(
     normalize: Normalize | None = None,
     dataset: Dataset | None = None,
     protocol: Protocol | None = None,
+    degrade: Degrade | None = None,
     reporting: Reporting | None = None,
     device: str | torch.device = "auto",
     cache: Cache | None = None,
@@ -61,16 +65,17 @@ def evaluate(
     """
     method = Method.of(method)
     normalize = normalize or method.default_normalize
-    protocol, reporting = protocol or Roles(), reporting or Reporting()
+    protocol, degrade, reporting = protocol or Roles(), degrade or Degrade(), reporting or Reporting()
     records, path = records_of(data, dataset)
     if not records or not all(isinstance(record, Record) for record in records):
         raise FacetorchError("data must be the path of a folder or a manifest, or one or more Records")
     settings = plain({"method": method, "normalize": normalize, "protocol": protocol, "reporting": reporting})
+    settings["degrade"] = plain(degrade)
     if data is None or path is not None:
         settings["dataset"] = plain(dataset or Auto())
     skipped = (dataset or Auto()).skipped(path, records) if path else []
     experiment = Experiment(
-        records, method, normalize, protocol, reporting, str(path or ""), flatten(settings), skipped
+        records, method, normalize, protocol, reporting, str(path or ""), flatten(settings), skipped, degrade
     )
     experiment.check()
     execution = Execution(device=str(device), cache=cache or Cache())
@@ -111,11 +116,16 @@ def load_scans(experiment: Experiment, runtime: Runtime, out: Path | None = None
     train = [row_of[index] for index in train]
     check_not_all_failed(_rows(scans), out)
     ids = content_ids(scans, runtime)
-    return scans, Split(probes, gallery, train, split.mask).without_copies(scans.records, ids)
+    split = Split(probes, gallery, train, split.mask).without_copies(scans.records, ids)
+    if experiment.degrade.active:
+        records, split = with_degraded_probes(experiment, scans, split)
+        scans = StoredScans(records, experiment.normalize, runtime)
+    return scans, split
 
 
 def _rows(scans: StoredScans) -> list[dict[str, Any]]:
-    return [row | {"subject": record.subject} for row, record in zip(scans.rows, scans.records, strict=True)]
+    pairs = zip(scans.rows, scans.records, strict=True)
+    return [row | {"subject": record.subject, "degraded": is_degraded(record)} for row, record in pairs]
 
 
 def fit_recognizer(method: Method, scans: StoredScans, split: Split, runtime: Runtime) -> Recognizer:

@@ -12,6 +12,8 @@ import torch
 from facetorch import __version__
 from facetorch.datasets import synthetic
 from facetorch.datasets.record import Record
+from facetorch.degrade import Degrade
+from facetorch.degrade.records import is_degraded
 from facetorch.evaluation.protocols import Protocol
 from facetorch.evaluation.split import Split
 from facetorch.face import Status
@@ -40,6 +42,7 @@ class Experiment:
     data: str = ""  # where the records came from
     settings: Mapping[str, Any] = field(default_factory=dict)  # the above by dotted key, as results list them
     skipped: Sequence[Path] = ()  # the files that the search for the records passed over
+    degrade: Degrade = field(default_factory=Degrade)  # the probes
 
     def check(self) -> None:
         """Raise now for what would otherwise fail after the work."""
@@ -69,7 +72,8 @@ def run_info(
         for name in sorted(recognizer.channels.keys() - recognizer.statistics.keys()):
             notes.append(f"Too few of the gallery's people have `{name}`, so `fused` leaves it out.")
     fits = is_fused or any(channel.learns for channel in recognizer.channels.values())
-    on_test = fits and not set(split.probes).isdisjoint(split.gallery)
+    probes, gallery = ({scans.records[row].path for row in side} for side in (split.probes, split.gallery))
+    on_test = fits and not probes.isdisjoint(gallery)
     if on_test:
         notes.append("The probes are also the gallery, so what is fitted on the gallery is fitted on its test data.")
     unread = (scans.summary.status == Status.UNREAD).nonzero()[:, 0].tolist()
@@ -85,7 +89,7 @@ def run_info(
         "notes": notes,
         "findings": count_findings(scans.rows, len(experiment.skipped)),
         "skipped": [str(path) for path in experiment.skipped[:MOST_LISTED]],
-        "unread": [scans.records[row].path for row in unread],
+        "unread": [scans.records[row].path for row in unread if not is_degraded(scans.records[row])],
         "work": {"computed": dict(runtime.computed), "reused": dict(+runtime.reused)},
         "settings": dict(experiment.settings),
         "versions": {"facetorch": __version__, "python": platform.python_version(), **libraries},

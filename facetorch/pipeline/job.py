@@ -42,6 +42,8 @@ def _code(experiment: Experiment) -> dict[str, Any]:
     versions = code_versions(
         experiment.method, experiment.normalize, experiment.protocol, experiment.reporting, *readers
     )
+    if experiment.degrade.active:
+        versions |= code_versions(experiment.degrade)
     versions["which channel is primary"] = experiment.method.primary  # the settings do not show the channels' order
     return {"code": key(versions), "versions": versions}
 

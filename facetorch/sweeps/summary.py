@@ -18,7 +18,7 @@ from facetorch.storage.outputs import Outputs
 from facetorch.storage.spreadsheet import write_csv
 
 SUMMARIES = ("summary.csv", "summary_mean.csv", "summary.png", "summary.pdf")
-SEEDS = ("seed", "dataset.seed", "protocol.seed")
+SEEDS = ("seed", "dataset.seed", "protocol.seed", "degrade.seed")
 GROUPS = ("method", "normalize", "dataset", "protocol")  # choosing one sets many keys
 COST = "seconds.scoring"  # describing and matching, whichever job paid for it: comparable between jobs
 
