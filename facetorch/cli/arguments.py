@@ -76,14 +76,15 @@ class Command(argparse.ArgumentParser):
 
 
 command = Command("evaluate", "evaluate", "from scans to recognition rates; -m sweeps settings")
-command.add_words("DATA", "a manifest, a folder or a database (by default, synthetic faces), and settings", most=1)
+command.add_words("DATA", "a manifest, a folder or a database (by default, synthetic faces), and settings")
 command.add_out("where results go (by default, under ./runs); repeat a command to resume it")
-command.add_argument("-m", "--multirun", action="store_true", help="sweep: a job for each combination of a,b,c")
+command.add_argument("-m", "--multirun", action="store_true", help="sweep: a job for each DATA and each of a,b,c")
 command.add_argument("--show", action="store_true", help="print every setting with its value, and stop")
 command.epilog = """examples:
   facetorch evaluate                                  the built-in synthetic faces
   facetorch evaluate scans/ --out runs/first          a folder with one subfolder per person
   facetorch evaluate FRGC dataset=frgc protocol=mian method=gervei_2dpca
+  facetorch evaluate laser/ kinect/ -m method=mian,lattice degrade.noise_mm=0,1,2,4
   facetorch evaluate manifest.csv -m patches.radius_mm=15,20,30 seed=0,1,2 hydra/launcher=slurm"""
 
 command = Command("inspect", "pictures", "contact sheets of the normalised faces, worst fits first")

@@ -19,7 +19,11 @@ from facetorch.storage import jobs
 
 
 def evaluate(args: Namespace) -> int:
-    files, data = config_files(args.config_dir), Data(args.paths[0] if args.paths else None)
+    files, data = config_files(args.config_dir), [Data(path) for path in dict.fromkeys(args.paths or [None])]
+    if len(data) > 1 and not args.multirun:
+        raise FacetorchError(
+            f"{data[1].path}: one path too many; write settings as key=value with no spaces, or add -m to sweep DATA"
+        )
     if args.out and args.out.is_file():
         raise FacetorchError(f"--out {args.out}: this is a file; give a folder")
     if args.multirun and not args.show:
@@ -33,9 +37,9 @@ def evaluate(args: Namespace) -> int:
 
     launcher = Launcher(files.compose(args.overrides).config.hydra.launcher)
     launcher.check_device(config.device)
-    job = data.job(config, args.out or RUNS)
+    job = data[0].job(config, args.out or RUNS)
     if args.out is None:
-        job = job.in_subfolder(f"{data.name}_{config.listed['method']}")
+        job = job.in_subfolder(f"{data[0].name}_{config.listed['method']}")
     if job.finished():
         print(f"Already finished in {job.folder}")
     elif launcher.kind == "basic" and config.shards == 1:

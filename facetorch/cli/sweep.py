@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -25,13 +26,13 @@ from facetorch.pipeline.job import Job, file_name
 from facetorch.report.formats import setting_text
 from facetorch.storage.jobs import state
 from facetorch.storage.keys import key, within
-from facetorch.sweeps.summary import check_free, measures
+from facetorch.sweeps.summary import DATA, check_free, measures
 
 
 class Sweep:
     """Jobs that differ in some settings, each in a subfolder of `out`. They share one launcher and one sweeper."""
 
-    def __init__(self, files: ConfigFiles, data: Data, overrides: Sequence[str], out: Path | None) -> None:
+    def __init__(self, files: ConfigFiles, data: Sequence[Data], overrides: Sequence[str], out: Path | None) -> None:
         self.files, self.data, self.overrides = files, data, overrides
         varied = [line for line in overrides if files.parse(line).is_sweep_override()]
         fixed = [line for line in overrides if line not in varied]
@@ -46,8 +47,10 @@ class Sweep:
         if out is None:  # named without the swept values, so that a grid can grow
             ignored = *NOT_IN_RESULTS, "hydra", "hydra/launcher"
             deciding = sorted(line for line in fixed if not within(files.key(line), ignored))
-            label = file_name(f"{data.name}_sweep_{','.join(sorted(self.swept))}")
-            out = (RUNS / f"{label}_{key(str(data.path), deciding, sorted(self.swept))[:8]}").absolute()
+            label = file_name(f"{'+'.join(each.name for each in data)}_sweep_{','.join(sorted(self.swept))}")
+            out = (
+                RUNS / f"{label}_{key(*(str(each.path) for each in data), deciding, sorted(self.swept))[:8]}"
+            ).absolute()
         self.out = out
         self.folders: set[Path] = set()
 
@@ -74,6 +77,8 @@ class Sweep:
 
     def _search(self) -> None:
         """Let a sweeper plugin, such as Optuna's, choose the jobs."""
+        if len(self.data) > 1:
+            raise FacetorchError(f"{self.data[1].path}: a search takes one DATA; only a grid can sweep several")
         self.out.mkdir(parents=True, exist_ok=True)
         config = copy.deepcopy(self.first)
         config.hydra.sweep.dir = escape(str(self.out))
@@ -87,10 +92,12 @@ class Sweep:
     def _run_points(self, points: Sequence[Sequence[str]]) -> dict[Job, Config]:
         configs = [self._config(point) for point in points]
         jobs = {}
-        for config in configs:
+        for data, config in product(self.data, configs):
             swept = {name: config.listed[name] for name in self.swept if name in config.listed}
             label = ",".join(f"{name}={setting_text(value)}" for name, value in swept.items())
-            job = replace(self.data.job(config, self.out), swept=swept).in_subfolder(label)
+            if len(self.data) > 1:
+                swept, label = {DATA: str(data.path)} | swept, f"{data.name},{label}".rstrip(",")
+            job = replace(data.job(config, self.out), swept=swept).in_subfolder(label)
             jobs[job] = config
         distinct = {job.folder: job for job in jobs}
         self.folders.update(distinct)

@@ -19,7 +19,8 @@ from facetorch.storage.spreadsheet import write_csv
 
 SUMMARIES = ("summary.csv", "summary_mean.csv", "summary.png", "summary.pdf")
 SEEDS = ("seed", "dataset.seed", "protocol.seed", "degrade.seed")
-GROUPS = ("method", "normalize", "dataset", "protocol")  # choosing one sets many keys
+DATA = "DATA"  # the key of a sweep over several sets of scans
+GROUPS = (DATA, "method", "normalize", "dataset", "protocol")  # choosing one sets many keys
 COST = "seconds.scoring"  # describing and matching, whichever job paid for it: comparable between jobs
 
 
@@ -60,7 +61,7 @@ def _read_job(folder: Path) -> JobRow:
     job = JobRow({"job": folder.name, "error": ""})
     try:
         claim = read_claim(folder) or {}
-        job.settings = claim["settings"] | {name: claim[name][:8] for name in ("data", "code")}
+        job.settings = claim["settings"] | claim["swept"] | {name: claim[name][:8] for name in ("data", "code")}
         job.swept = list(claim["swept"])
         job.status = state(folder)
         if job.status == "failed":

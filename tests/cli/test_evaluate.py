@@ -21,7 +21,7 @@ def test_from_files_to_the_table(cli, data, warm, tmp_path):
     data = data.rename(tmp_path / "year=2024, é [a] ${seed}")
     status, out, error = cli("evaluate", data, "--out", "out ${x}", "device=cpu")
     metrics = read_metrics(folder := Path("out ${x}"))
-    assert status == 0 and "fused_paper" in out and "match shape: 100%" in error
+    assert status == 0 and "fused_paper" in out and "%|" not in out + error  # no bars in a pipe
     assert (
         (metrics["device"], metrics["matcher"]) == ("cpu", "numba") and "Device: cpu" in out and "Matcher: numba" in out
     )
@@ -126,3 +126,8 @@ def test_results_inside_the_data_are_not_taken_for_scans(cli, toy, people, warm)
         shutil.copy(path, path.stem[0])
     assert cli("evaluate", ".", *toy)[0] == 0
     assert "Already finished" in cli("evaluate", ".", *toy)[1]
+
+
+def test_a_terminal_gets_progress_bars(cli, data, toy, warm, no_report, monkeypatch):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    assert "match shape: 100%|" in cli("evaluate", data, *toy)[2]
