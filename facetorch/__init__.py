@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Channel": "facetorch.methods.channel",
+    "FaceDataset": "facetorch.interop.dataset",
     "Faces": "facetorch.face",
     "FacetorchError": "facetorch.errors",
     "Features": "facetorch.face",
@@ -17,6 +18,7 @@ _HOMES = {
     "evaluate": "facetorch.pipeline",
     "explain": "facetorch.pictures.explanation",
     "explain_errors": "facetorch.pictures.run_errors",
+    "export_faces": "facetorch.interop.face_files",
     "inspect": "facetorch.pictures.inspection",
     "match": "facetorch.matching",
     "read_scan": "facetorch.io",

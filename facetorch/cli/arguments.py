@@ -98,6 +98,14 @@ command.epilog = """examples:
   facetorch inspect face.ply normalize=template       one scan
   facetorch inspect FRGC dataset=frgc --only 04201d   the scans whose paths hold this text"""
 
+command = Command("normalize", "interop", "cleaned, aligned faces as PLY meshes and PNG images")
+command.add_words("DATA", "a manifest, a folder, a database or a scan (by default, synthetic), and settings", most=1)
+command.add_out("where the faces go (by default, under ./runs); those of an earlier export there are replaced")
+command.add_argument("--format", choices=("ply", "png"), help="by default, both")
+command.epilog = """examples:
+  facetorch normalize scans/ --out aligned            aligned/manifest.csv says which file is whose
+  facetorch normalize scans/ normalize.mirror=false   do not fill a turned head's far side from its near side"""
+
 command = Command("summarize", "summarize", "one table and one picture of a sweep")
 command.add_argument("folder", type=path, metavar="SWEEP_DIR", help="the --out of a sweep, finished or not")
 command.add_argument("--metric", help="the column of summary.csv to draw (by default, rank-1 of every channel)")

@@ -68,6 +68,7 @@ def read(path: Path, found: Companions, settings: DepthSettings) -> Scan:
     if kind == "grid":
         return grid_scan(values, found.texture, rows, columns, np.arange(rows * columns))
     values = values.reshape(rows, columns)
+    settings = _with_stated_scale(path, settings)
     if settings.pixel_mm:
         return _range_scan(values, found.texture, settings.pixel_mm, settings)
     if settings.depth_step_mm is None:
@@ -87,6 +88,17 @@ def _read_values(path: Path, found: Companions, settings: DepthSettings) -> np.n
     if suffix in depth_table.SUFFIXES:
         return depth_table.read_table(path)
     return read_exr(path) if suffix == ".exr" else read_image(path)
+
+
+def _with_stated_scale(path: Path, settings: DepthSettings) -> DepthSettings:
+    """A range image from `facetorch normalize` states its scale in its PNG's text fields. Settings still win."""
+    if path.suffix.lower() != ".png" or settings.intrinsics:
+        return settings
+    with opened(path) as image:
+        if "pixel_mm" not in image.info:
+            return settings
+        scale = {name: getattr(settings, name) or image.info.get(name) for name in ("pixel_mm", "depth_step_mm")}
+        return DepthSettings(**scale, nearer=settings.nearer)
 
 
 def _range_scan(values: np.ndarray, texture: Path | None, pixel_mm: float, settings: DepthSettings) -> Scan:
