@@ -1,17 +1,14 @@
 """An experiment with a folder of its own: claimed once, resumed after a crash, and never given to another."""
 
 import json
-import logging
 import re
 import shutil
 import traceback
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
-
-from filelock import FileLock, Timeout
 
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import FILES, Run, read_metrics, write_json
@@ -21,9 +18,8 @@ from facetorch.pipeline.sources import identify, readers_of
 from facetorch.storage import jobs
 from facetorch.storage.files import replacing
 from facetorch.storage.keys import code_versions, differing, key
+from facetorch.storage.locks import Lock, locked
 from facetorch.storage.outputs import Outputs
-
-log = logging.getLogger(__name__)
 
 RESUME = ".resume"  # removed when the run is complete
 NAME_CHARACTERS = 100
@@ -146,18 +142,11 @@ class Job:
         Outputs(self.folder, "run").remove_leftovers()
         shutil.rmtree(self.folder / RESUME, ignore_errors=True)
 
-    def locked(self) -> ExitStack:
+    def locked(self) -> AbstractContextManager[Lock]:
         """A context in which no other process works in the folder."""
         self.check()
         self.folder.mkdir(parents=True, exist_ok=True)
-        held, lock = ExitStack(), FileLock(self.folder / ".lock")
-        with suppress(NotImplementedError):  # a file system without locks
-            try:
-                held.enter_context(lock.acquire(0))
-            except Timeout:
-                log.warning("waiting for another process that is working in %s", self.folder)
-                held.enter_context(lock)
-        return held
+        return locked(self.folder)
 
     @contextmanager
     def recording_failure(self) -> Iterator[None]:

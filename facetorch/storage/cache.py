@@ -16,12 +16,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import safetensors.torch
-from filelock import FileLock, Timeout
 from pydantic import Field, field_validator
 from torch import Tensor
 
 from facetorch.settings import Settings
 from facetorch.storage.files import absolute, replacing
+from facetorch.storage.locks import Lock
 
 log = logging.getLogger(__name__)
 
@@ -118,14 +118,12 @@ class Store:
         """Claim the work on `key` until the result is closed. None: another job has it, and `wait` is off."""
         held = ExitStack()
         if self.folder is not None and self._writable:
-            try:
-                # Few enough names that the files need never be removed.
-                lock = FileLock(_with_folders(self.folder / ".locks" / f"{stage}-{key[:3]}"), mode=0o600)
-                held.enter_context(lock.acquire(PATIENCE_S if wait else 0))
-            except Timeout:
-                return held if wait else None
-            except (OSError, NotImplementedError):  # a file system without locks, or without room
-                pass
+            with suppress(OSError):  # a file system that is read-only or full
+                lock = Lock(_with_folders(self.folder / ".locks" / f"{stage}-{key}"))
+                if lock.acquire(PATIENCE_S if wait else 0):
+                    held.callback(lock.release)
+                elif not wait:
+                    return None
         return held
 
     def entries(self) -> Iterator[CacheEntry]:
