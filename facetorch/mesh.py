@@ -2,13 +2,13 @@
 
 import math
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
 
 from facetorch.checks import checked
 from facetorch.errors import FacetorchError
+from facetorch.jit import exact_jit
 from facetorch.scan import Scan
 
 HUGE_AREA = 40  # times the area of the triangle at the 90th percentile
@@ -56,7 +56,7 @@ def _spacings(areas: np.ndarray, count: int) -> np.ndarray:
     return np.where(huge, max(usual, math.sqrt(huge_area / (HUGE_SHARE * count))), usual)
 
 
-@numba.njit(cache=True, nogil=True)
+@exact_jit
 def _projections(vertices: np.ndarray, triangles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The axis that each triangle faces most [T], and its area seen along that axis [T]."""
     axes, areas = np.zeros(len(triangles), np.int64), np.zeros(len(triangles))
@@ -73,7 +73,7 @@ def _projections(vertices: np.ndarray, triangles: np.ndarray) -> tuple[np.ndarra
     return axes, areas
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@exact_jit
 def _rasterize(
     vertices: np.ndarray,
     triangles: np.ndarray,

@@ -14,6 +14,7 @@ from facetorch.datasets.names import ScanIndex, composed, is_total, subject_text
 from facetorch.datasets.record import Reader, Record
 from facetorch.errors import FacetorchError
 from facetorch.io import table
+from facetorch.storage.files import absolute
 from facetorch.storage.spreadsheet import unguarded
 
 ROLES = ("gallery", "probe", "train")
@@ -144,7 +145,7 @@ def _located(cell: str, folder: Path, row: Row) -> str:
         raise FacetorchError(f"{row.place}: {cell!r} is not a path")
     slashed = cell.replace("\\", "/")
     forms = dict.fromkeys([slashed, cell, composed(slashed), unicodedata.normalize("NFD", slashed)])
-    paths = [str(Path.home() / form[2:] if form.startswith("~/") else folder / form) for form in forms]
+    paths = [str(absolute(form) if form.startswith("~/") else folder / form) for form in forms]
     return paths[0] if len(paths) == 1 else next(filter(os.path.exists, paths), paths[0])
 
 

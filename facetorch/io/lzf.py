@@ -3,10 +3,10 @@
 liblzf's Python bindings unpack into one buffer and copy it to a second, which makes reading up to twice as slow.
 """
 
-import numba
 import numpy as np
 
 from facetorch.errors import ScanError
+from facetorch.jit import exact_jit
 
 _BEST_RATIO = 88  # three bytes stand for at most 264
 
@@ -19,7 +19,7 @@ def decompress(packed: bytes, size: int) -> memoryview:
     raise ScanError(f"its compressed points are damaged: they do not unpack to {size:,} bytes")
 
 
-@numba.njit(cache=True, nogil=True)
+@exact_jit
 def _expand(packed: np.ndarray, unpacked: np.ndarray) -> int:
     """Returns the number of bytes written, or -1."""
     source = target = 0

@@ -4,11 +4,10 @@
 """
 
 import re
-from typing import Any
 
-import numba
 import numpy as np
 
+from facetorch import jit
 from facetorch.errors import ScanError
 
 TAB, LF, CR, SPACE, QUOTE, HASH, PLUS, COMMA, MINUS, DOT, SLASH, ZERO = b'\t\n\r "#+,-./0'
@@ -22,8 +21,7 @@ _NAN, _INF = int.from_bytes(b"nan"), int.from_bytes(b"inf")
 _LAST_DECIMALS = re.compile(rb"[.,](\d+(?:[eE][-+]\d+)?)[ \t]*(?:[\r\n]|\Z)")
 
 # For functions that allocate nothing. Counting references to the text would take a third of their time.
-_OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy", "_nrt": False}
-kernel, inlined = numba.njit(**_OPTIONS), numba.njit(forceinline=True, **_OPTIONS)
+kernel, inlined = jit.kernel(_nrt=False), jit.kernel(_nrt=False, forceinline=True)
 
 
 def numbers(data: bytes, start: int, stop: int, most: int) -> np.ndarray:

@@ -35,8 +35,10 @@ LEDGER = ".written"  # a line for each write, with its bytes: far cheaper to add
 LEDGER_LINES = 200_000
 
 
-def _default_dir() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "facetorch"
+def _default_dir() -> Path | None:
+    with suppress(RuntimeError):  # a user without a home, as in some containers
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "facetorch"
+    return None
 
 
 class Cache(Settings):
@@ -46,7 +48,7 @@ class Cache(Settings):
     @field_validator("dir")
     @classmethod
     def _absolute_folder(cls, folder: Path | None) -> Path | None:
-        if folder is not None and absolute(folder).is_file():
+        if folder is not None and os.path.isfile(absolute(folder)):  # noqa: PTH113 (it never raises)
             raise ValueError("this is a file, not a folder")
         return folder and absolute(folder)
 
