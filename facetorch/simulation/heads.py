@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from facetorch.simulation.builtin import anatomy
-from facetorch.simulation.builtin.expressions import express
+from facetorch.simulation.builtin.expressions import EXPRESSIONS, express
 from facetorch.simulation.builtin.fields import field
 from facetorch.simulation.builtin.person import colouring, hair_cover, head_shape
 from facetorch.simulation.meshes import Array, Mesh, grid_triangles, scaling, translation
@@ -27,12 +27,16 @@ class Head:
 
 
 class HeadModel(Protocol):
+    expressions: tuple[str, ...]
+
     def head(self, person: Generator, day: Generator, expression: str, colored: bool) -> Head:
         """`person` decides who it is, and `day` all that changes between two scans of them."""
 
 
 class BuiltInHeads:
     """Procedural heads, which need no data."""
+
+    expressions = tuple(EXPRESSIONS)
 
     def head(self, person: Generator, day: Generator, expression: str, colored: bool) -> Head:
         move, mouth = express(expression, day)

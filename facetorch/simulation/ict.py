@@ -32,7 +32,9 @@ EXPRESSIONS: dict[str, dict[str, float]] = {
     "disgust": {"noseSneer": 0.8, "browDown": 0.7, "mouthUpperUp": 0.5, "mouthFrown": 0.3, "cheekSquint": 0.4},
     "puff": {"cheekPuff": 0.9, "mouthPucker": 0.5},
     "sad": {"mouthFrown": 0.8, "browInnerUp": 0.6, "browDown": 0.3, "mouthShrugLower": 0.5},
+    "grimace": {},  # any shapes at all
 }
+GRIMACE_SHAPES = 7
 IDLE_SHAPES = 6  # that are slightly active in any scan
 RELIEF = ((70, 0.8), (35, 0.55), (18, 0.3))  # wavelength and height in mm of the personal detail that the model lacks
 # Dark patches at (x, y) and their mirror images: half width, half height and strength.
@@ -40,6 +42,8 @@ SHADING = ((31, 51, 19, 4, 0.55), (32, 35, 9, 4, 0.6), (0, -35, 22, 7, 0.25))
 
 
 class IctHeads:
+    expressions = tuple(EXPRESSIONS)
+
     def __init__(self, clone: Path) -> None:
         folder = clone / "FaceXModel" if (clone / "FaceXModel").is_dir() else clone
         identities = sorted(folder.glob("identity[0-9]*.obj"))
@@ -78,6 +82,8 @@ class IctHeads:
     def _expression(self, name: str, day: Generator) -> Array:
         weights = np.zeros(len(self.shapes), np.float32)
         weights[day.choice(len(weights), IDLE_SHAPES)] = np.abs(day.normal(0, 0.2, IDLE_SHAPES))
+        if name == "grimace":
+            weights[day.choice(len(weights), GRIMACE_SHAPES)] = day.uniform(0.2, 0.9, GRIMACE_SHAPES)
         weights[np.char.startswith(self.shape_names, "jaw")] *= 0.5
         weights[np.char.startswith(self.shape_names, "eyeBlink")] = day.random() ** 8
         strength = day.uniform(0.5, 1.2)

@@ -34,6 +34,7 @@ class Sensor:
     grazing: float = 0.15  # surfaces that face the sensor less than this return nothing
     baseline_mm: float = 0  # from the camera to the projector, which casts shadows
     flying: float = 0  # the share of pixels on an outline that float between the two surfaces
+    slant_mm: float = 0  # a surface seems this much further away when it is seen edge-on, as stray light makes it
 
     @classmethod
     def random(cls, kind: SensorKind, random: Generator) -> "Sensor":
@@ -87,6 +88,7 @@ class Sensor:
         """The flat indices [N] of the pixels that it measures, and their distances [N]."""
         seen = np.isfinite(picture.distance)
         distance = np.where(seen, picture.distance, np.float32(0))
+        distance += np.float32(self.slant_mm) * (1 - picture.facing) * seen
         kept = seen & (picture.facing > self.grazing)
         if self.holes:
             blobs = _ripples(random, seen.shape, HOLE_MM / self.spacing_mm)

@@ -1,6 +1,7 @@
 """Batches of random scenes, for training."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 import numpy as np
 from numpy.random import Generator
@@ -42,11 +43,6 @@ class Simulator(Settings):
     def captures(self, seeds: Iterable[int]) -> list[Capture]:
         return [self._capture(np.random.default_rng(seed)) for seed in seeds]
 
-    def head_model(self, random: Generator) -> HeadModel:
-        if self.heads is None or random.random() < BUILT_IN_SHARE:
-            return BuiltInHeads()
-        return load_ict(self.heads)
-
     def _capture(self, random: Generator) -> Capture:
         sensor = random_sensor(random)
         off_axis = random.normal(0, random.choice([0.04, 0.22]), 2) * (1, 0.6)
@@ -68,7 +64,7 @@ class Simulator(Settings):
 
     def _person(self, random: Generator, nose: Array, angles_deg: Array) -> Person:
         expression = "neutral" if random.random() < 0.5 else str(random.choice(list(EXPRESSIONS)))
-        head = self.head_model(random).head(random, random, expression, colored=False)
+        head = head_model(self.heads, random).head(random, random, expression, colored=False)
         wearing = [name for name, share in WORN.items() if random.random() < share]
         body_yaw_deg = angles_deg[0] * random.random() + random.normal(0, 10)
         return person(head, nose, angles_deg.tolist(), random, wearing, body_yaw_deg, folds_mm=7 * random.random() ** 2)
@@ -87,6 +83,13 @@ class Simulator(Settings):
             return [mesh.moved(pose) for mesh in hand(random)]
         centres = near - (0, 0, 120) + random.normal(0, 1, (random.integers(1, 4), 3)) * (70, 70, 30)
         return [mesh for centre in centres for mesh in thing(random, centre)]
+
+
+def head_model(clone: Path | None, random: Generator) -> HeadModel:
+    """Mostly ICT-FaceKit's, if there is a `clone` of it."""
+    if clone is None or random.random() < BUILT_IN_SHARE:
+        return BuiltInHeads()
+    return load_ict(clone)
 
 
 def random_sensor(random: Generator) -> Sensor:

@@ -6,7 +6,7 @@ from numpy.random import default_rng
 
 from facetorch.errors import FacetorchError
 from facetorch.simulation.ict import IctHeads
-from facetorch.simulation.simulator import Simulator
+from facetorch.simulation.simulator import Simulator, head_model
 from tests.simulation.clone import COLUMNS, JAW_CM, ROWS, WIDER, neutral_cm, write_clone
 
 SKIN = ROWS * COLUMNS
@@ -53,4 +53,4 @@ def test_the_simulator_takes_a_path_as_it_is_typed(clone, monkeypatch):
     monkeypatch.setenv("USERPROFILE", str(clone.parent))
     monkeypatch.chdir(clone.parent)
     assert Simulator(heads=f"~/{clone.name}") == Simulator(heads=clone.name) == Simulator(heads=clone)
-    assert any(isinstance(Simulator(heads=clone).head_model(default_rng(seed)), IctHeads) for seed in range(3))
+    assert any(isinstance(head_model(clone, default_rng(seed)), IctHeads) for seed in range(3))
