@@ -47,6 +47,9 @@ exact_jit = kernel()  # rounds as torch does
 fast_jit = kernel(fastmath={"contract", "nsz"})  # may fuse a multiply with an add
 summing_jit = kernel(fastmath={"contract", "nsz", "reassoc"})  # may also reorder a sum's terms
 inline_jit = njit(forceinline=True, **NO_WRAPPERS, **OPTIONS)  # only other kernels can call it
+# Kernels that never allocate can do without reference counts, which are atomic and shared between threads.
+bare_jit = kernel(_nrt=False)
+bare_inline_jit = njit(forceinline=True, _nrt=False, **NO_WRAPPERS, **OPTIONS)
 
 
 class _InHome(caching.UserWideCacheLocator):

@@ -11,7 +11,7 @@ from facetorch.errors import FacetorchError
 from facetorch.face import Features
 from facetorch.kernels import Backend, Kernel
 from facetorch.matching import rounds
-from facetorch.matching.inputs import as_features
+from facetorch.matching.inputs import FEW_FACES, as_features
 
 PENALTY = 200.0  # above the impostor distances of Mian's patches; features on another scale pass their own
 BLOCK = 1024  # faces of each side that a back end gets at once
@@ -54,7 +54,9 @@ def match(
     NaN. When `gallery is probes` and the masks are equal, only half of the pairs are computed. `backend` is `auto`,
     `numba`, `triton` or `torch`.
     """
-    a, b = as_features(probes, gallery, probe_mask, gallery_mask, best)
+    inputs = probes, gallery, probe_mask, gallery_mask, best
+    check_later = _kernel_checks(probes, gallery, backend)
+    a, b = as_features(*inputs, check=not check_later)
     if not 0 <= penalty < math.inf:
         raise FacetorchError(f"penalty={penalty}: use a finite distance, 0 or more")
     pair_sums = MATCHER.function(a.device, backend)
@@ -70,14 +72,24 @@ def match(
                 scores[rows, columns] = block
                 if b is a:
                     scores[columns, rows] = block.T
+    if check_later and (scores.isinf().any() or scores.isnan().all()):
+        as_features(*inputs)  # names the value
     return scores
+
+
+def _kernel_checks(probes: Tensor, gallery: Tensor, backend: Backend) -> bool:
+    """Whether to leave the values' check to the numba kernel, because a pass of its own would be much of the call."""
+    is_numba = probes.is_cpu and (MATCHER.backend(probes.device) if backend == "auto" else backend) == "numba"
+    is_float32 = probes.dtype == gallery.dtype == torch.float32
+    return is_numba and is_float32 and min(probes.shape[:1] + gallery.shape[:1], default=0) <= FEW_FACES
 
 
 def _block(pair_sums: Callable[..., Tensor], a: Features, b: Features, best: int, penalty: float) -> Tensor:
     if len(a) < len(b):  # scores are symmetric, and a back end does its per-face work on the second side
         return _block(pair_sums, b, a, best, penalty).T
     found = torch.minimum(a.mask.sum(1)[:, None], b.mask.sum(1)).clamp(max=best)  # picks, [P, G]
-    pairs = _in_strips((found > 0).triu() if b is a else found > 0, GPU_STRIP if a.values.is_cuda else CPU_STRIP)
+    strip = GPU_STRIP if a.values.is_cuda else 1 if len(b) <= FEW_FACES else CPU_STRIP  # the few stay cached anyway
+    pairs = _in_strips((found > 0).triu() if b is a else found > 0, strip)
     sums = torch.full_like(found, torch.nan, dtype=torch.float32)
     if pairs.numel():
         sums[pairs[0], pairs[1]] = values = pair_sums(a, b, pairs, int(found.max()))

@@ -14,8 +14,9 @@ from torch.nn.functional import pad
 
 from facetorch.devices import batch_size, full_precision, in_batches
 from facetorch.face import Features
+from facetorch.matching.inputs import LARGEST
 
-SAMPLE = 256  # features of each side
+SAMPLES = 64, 256  # the fewest and most features of each side
 RADIUS = 16000  # no short vector is longer, so int16 and float16 hold them, and int32 their products
 # The remainder's length comes from a difference of squares, good to 1e-5 of RADIUS². Above this floor, that and the
 # projection's rounding move two short vectors apart by less than SLACK.
@@ -31,6 +32,7 @@ class Costs:
     project: float  # shortening, for each element of a feature and of its short vector
     refine: float  # a true distance, for each element of a feature
     visit: float  # a true distance, besides that
+    banded: bool = False  # it leaves out of the product what the first elements alone put beyond the last pick
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,10 @@ class Shortener:
     centre: Tensor  # [D]
     scale: float
     axes: Tensor | None = None  # [D, width]: orthonormal, but for a last column of zeros
+
+    @property
+    def width(self) -> int:
+        return len(self.centre) if self.axes is None else self.axes.shape[1]
 
     def __call__(self, values: Tensor) -> Tensor:
         """[..., D] to [..., width]."""
@@ -58,7 +64,7 @@ class Shortener:
 
     def rounded(self, values: Tensor, dtype: torch.dtype, multiple: int) -> Tensor:
         """Short vectors of faces [N, K, D] in `dtype`, padded with zeros to a `multiple` of elements."""
-        width = values.shape[2] if self.axes is None else self.axes.shape[1]
+        width = self.width
         short = values.new_empty(*values.shape[:2], math.ceil(width / multiple) * multiple, dtype=dtype)
         short[..., width:] = 0
 
@@ -77,7 +83,8 @@ Kernel = Callable[[Shortener, Tensor, int], Tensor]
 @full_precision()
 def bounded_sums(kernel: Kernel, costs: Costs, a: Features, b: Features, pairs: Tensor, best: int) -> Tensor:
     """Run `kernel` on `pairs` [2, N] at the cheapest width, and again at full width where that was a bad guess."""
-    left, right = _sample(a), _sample(b)
+    count = min(max(pairs.shape[1] // 4, SAMPLES[0]), SAMPLES[1])  # a small call cannot repay a long search
+    left, right = _sample(a, count), _sample(b, count)
     sample = torch.cat([left, right])
     centre = sample.mean(0)
     lengths = (sample - centre).norm(dim=1).sort().values.tolist()
@@ -96,13 +103,14 @@ def bounded_sums(kernel: Kernel, costs: Costs, a: Features, b: Features, pairs: 
     return sums
 
 
-def _sample(side: Features) -> Tensor:
-    """Up to SAMPLE valid features from all over the faces, [S, D]. Golden-ratio steps fall in with no period."""
+def _sample(side: Features, count: int) -> Tensor:
+    """Up to `count` valid features from all over the faces, [S, D]. Golden-ratio steps fall in with no period."""
     valid = side.mask.flatten().nonzero()[:, 0]
-    if len(valid) > SAMPLE:
-        places = torch.arange(SAMPLE, device=side.device, dtype=torch.float64) * (math.sqrt(5) - 1) / 2
+    if len(valid) > count:
+        places = torch.arange(count, device=side.device, dtype=torch.float64) * (math.sqrt(5) - 1) / 2
         valid = valid[(places.frac() * len(valid)).long().unique()]
-    return side.values.flatten(0, 1).index_select(0, valid)
+    sample = side.values.flatten(0, 1).index_select(0, valid)
+    return sample.masked_fill_(~(sample.abs() < LARGEST), 0)  # a kernel that checks the values has yet to see them
 
 
 def cheapest_shortener(
@@ -119,15 +127,21 @@ def cheapest_shortener(
         return whole
     if b is a:
         left, right = left[::2], left[1::2]
-    axes = rough_axes(whole(torch.cat([left, right])), widths[-1])
-    true = torch.cdist(whole(left), whole(right))
-    last_pick = true.amin(1).quantile(min(1.5 * best / min(height, columns), 0.95))
+    whole_left, whole_right = whole(left), whole(right)
+    axes = rough_axes(torch.cat([whole_left, whole_right]), widths[-1])
+    true = torch.cdist(whole_left, whole_right)
+    # Patches take about 1.5 rows' minima for a pick. A row's minimum is larger among fewer columns.
+    last_pick = true.amin(1).quantile(min(1.5 * best / min(height, columns) * math.sqrt(len(right) / columns), 0.95))
+    share = 1.0
+    if costs.banded:  # whole tiles take about a tenth more than the band itself
+        leads = whole_left @ axes[:, 0], whole_right @ axes[:, 0]
+        share = min(float(((leads[0][:, None] - leads[1]).abs() < last_pick).float().mean()) + 0.1, 1)
     for width in widths:
         short = replace(whole, axes=pad(axes[:, : width - 1], (0, 1)))
         misleading = float(((torch.cdist(short(left), short(right)) < last_pick) & (true > last_pick)).sum())
         # Some of them are struck before they come up, but the axes also suit this sample better than other faces.
         refining = misleading / true.numel() * entries * (costs.refine * depth + costs.visit)
-        cost = entries * width + refining + features / pairs * depth * width * costs.project
+        cost = share * entries * width + refining + features / pairs * depth * width * costs.project
         if cost < least:
             choice, least = short, cost
     return choice

@@ -1,7 +1,9 @@
-"""The exact matcher for CPUs: shares the pairs out between threads that run the numba kernel."""
+"""The exact matcher for CPUs: shares faces and pairs out between threads that run the numba kernels."""
 
 import math
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,44 +11,71 @@ from torch import Tensor
 
 from facetorch.face import Features
 from facetorch.matching.bounds import SLACK, Costs, Shortener, bounded_sums
-from facetorch.matching.cpu_kernel import Side, match_pairs, new_scratch
+from facetorch.matching.cpu_kernel import Rules, Scratch, Side, match_pairs
+from facetorch.matching.cpu_short import Projection, Short, shorten
+from facetorch.matching.inputs import FEW_FACES
 
-COSTS = Costs(widths=(16, 24, 32, 48, 64), search=6e5, project=2.5, refine=14, visit=12000)
+COSTS = Costs(widths=(16, 32, 48, 64), search=1.2e6, project=1.8, refine=23, visit=6000, banded=True)
+STREAMED_WIDTHS = 2  # of the narrowest: projecting a face for a few pairs never repays more
 
 
 def pair_sums(a: Features, b: Features, pairs: Tensor, best: int) -> Tensor:
-    """The sum of the picked distances between `a[i]` and `b[j]`, for each column (i, j) of `pairs`."""
+    """The sum of the picked distances between `a[i]` and `b[j]`, for each column (i, j) of `pairs`.
+
+    It is infinite if one of the two holds a value that is out of range.
+    """
+    costs, streamed = COSTS, len(b) <= FEW_FACES < len(a)
+    if streamed:  # each face of the many is shortened and matched while it is in the CPU's caches
+        costs = replace(costs, widths=costs.widths[:STREAMED_WIDTHS])
+        a, b, pairs = b, a, pairs.flip(0)
+    height, width = a.mask.shape[1], b.mask.shape[1]
 
     def kernel(shortener: Shortener, pairs: Tensor, patience: int) -> Tensor:
-        def side(faces: Features) -> Side:
-            words = shortener.rounded(faces.values, torch.int16, 2).view(torch.int32)
-            return Side(faces.values.numpy(), words.numpy(), faces.mask.numpy())
+        left = _shortened(a, shortener)
+        right = left if b is a else None if streamed else _shortened(b, shortener)
+        slack = SLACK + math.sqrt(shortener.width)  # rounding moves each element of both vectors by up to a half
+        rules = Rules(best, shortener.scale, slack, patience)
+        listed, sums = pairs.T.contiguous().numpy(), np.empty(pairs.shape[1], np.float32)
 
-        left = side(a)
-        right = left if b is a else side(b)
-        (_, height, words), width = left.words.shape, right.words.shape[1]
-        slack = SLACK + math.sqrt(2 * words)  # rounding moves each element of both vectors by up to a half
-        (first, second), sums = pairs.contiguous().numpy(), np.empty(pairs.shape[1], np.float32)
-        threads = torch.get_num_threads()
-        # Tasks are short, so that threads end together and Ctrl-C is heard.
-        size = min(math.ceil(len(first) / threads / 4), 1 + 10**9 // (height * width * (words + 16)))
-        tasks = iter(range(0, len(first), size))
+        def work(tasks: Iterator[slice]) -> None:
+            projection, scratch = Projection.of(shortener, width), Scratch.empty(height, width)
+            columns = right or Side(b.values.numpy(), b.mask.numpy(), Short.empty(1, width, shortener.width))
+            for task in tasks:
+                match_pairs(left, columns, projection, listed[task], rules, scratch, sums[task])
 
-        def work() -> None:
-            scratch = new_scratch(height, width, words)
-            for start in tasks:
-                i, j, out = (array[start : start + size] for array in (first, second, sums))
-                match_pairs(left, right, i, j, best, shortener.scale, slack, patience, scratch, out)
-
-        # Plain threads, for this call only: numba's own would clash with torch's OpenMP, and with fork.
-        with ThreadPoolExecutor(threads) as pool:
-            others = [pool.submit(work) for _ in range(min(threads, len(first)) - 1)]
-            try:
-                work()
-            finally:
-                list(tasks)  # after Ctrl-C, leave the others nothing to start
-            for other in others:
-                other.result()
+        _in_threads(work, len(sums), 1 + 2 * 10**9 // (height * width * (shortener.width + 32)))
         return torch.from_numpy(sums)
 
-    return bounded_sums(kernel, COSTS, a, b, pairs, best)
+    return bounded_sums(kernel, costs, a, b, pairs, best)
+
+
+def _shortened(faces: Features, shortener: Shortener) -> Side:
+    side = Side(faces.values.numpy(), faces.mask.numpy(), Short.empty(*faces.mask.shape, shortener.width))
+
+    def work(tasks: Iterator[slice]) -> None:
+        projection = Projection.of(shortener, faces.mask.shape[1])
+        for task in tasks:
+            for face in range(task.start, task.stop):
+                shorten(side.values[face], side.mask[face], projection, side.short, face)
+
+    _in_threads(work, len(faces), 16)
+    return side
+
+
+def _in_threads(work: Callable[[Iterator[slice]], None], count: int, most: int) -> None:
+    """Each of torch's threads calls `work` once, and takes slices of `range(count)` from the iterator that they share.
+
+    A slice has at most `most` items, so that threads end together and Ctrl-C is heard.
+    """
+    threads = min(torch.get_num_threads(), count)
+    size = min(math.ceil(count / threads / 4), most)
+    tasks = iter([slice(start, min(start + size, count)) for start in range(0, count, size)])
+    # Plain threads, for this call only: numba's own would clash with torch's OpenMP, and with fork.
+    with ThreadPoolExecutor(threads) as pool:
+        others = [pool.submit(work, tasks) for _ in range(threads - 1)]
+        try:
+            work(tasks)
+        finally:
+            list(tasks)  # after Ctrl-C, leave the others nothing to start
+        for other in others:
+            other.result()

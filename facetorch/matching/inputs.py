@@ -8,16 +8,22 @@ from facetorch.face import Features
 
 LARGEST = 1e15  # sums of squares stay finite in float32
 MOST_FEATURES = 16384  # a face; one pair's distances then take 1 GB
+FEW_FACES = 8  # against so few, reading the other side's features is most of the work
 
 
 def as_features(
-    probes: Tensor, gallery: Tensor, probe_mask: Tensor | None, gallery_mask: Tensor | None, best: int
+    probes: Tensor,
+    gallery: Tensor,
+    probe_mask: Tensor | None,
+    gallery_mask: Tensor | None,
+    best: int,
+    check: bool = True,
 ) -> tuple[Features, Features]:
-    """Both sides as contiguous float32; one object if they are the same."""
+    """Both sides as contiguous float32; one object if they are the same. `check`: read every value too."""
     if best < 1:
         raise FacetorchError(f"best={best}: use a whole number, 1 or more")
-    a = _features("probes", probes, probe_mask)
-    b = a if gallery is probes and gallery_mask is probe_mask else _features("gallery", gallery, gallery_mask)
+    a = _features("probes", probes, probe_mask, check)
+    b = a if gallery is probes and gallery_mask is probe_mask else _features("gallery", gallery, gallery_mask, check)
     if a.values.shape[2] != b.values.shape[2]:
         raise FacetorchError(f"probes {list(probes.shape)} and gallery {list(gallery.shape)} differ in feature length")
     if a.device != b.device:
@@ -36,7 +42,7 @@ def as_features(
     return a, a if same else single(b)
 
 
-def _features(name: str, values: Tensor, mask: Tensor | None) -> Features:
+def _features(name: str, values: Tensor, mask: Tensor | None, check: bool) -> Features:
     if values.is_complex():
         raise FacetorchError(f"{name} must be a torch tensor of real numbers")
     if values.ndim != 3 or values.shape[2] == 0:
@@ -48,7 +54,8 @@ def _features(name: str, values: Tensor, mask: Tensor | None) -> Features:
     if mask.dtype != torch.bool or mask.shape != values.shape[:2]:
         raise FacetorchError(f"the mask of {name} must be a boolean tensor {list(values.shape[:2])}")
     values, mask = values.detach(), mask.to(values.device)
-    if values.is_floating_point() and values.numel() and not all(abs(float(x)) < LARGEST for x in values.aminmax()):
+    has_floats = values.is_floating_point() and values.numel()
+    if check and has_floats and not all(abs(float(x)) < LARGEST for x in values.aminmax()):
         bad = mask & ~(torch.maximum(values.amax(2), -values.amin(2)).double() < LARGEST)
         if bad.any():
             place = bad.nonzero()[0].tolist()

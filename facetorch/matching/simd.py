@@ -1,7 +1,6 @@
 """Explicit vectors for numba kernels, on any CPU. LLVM splits each one over the registers that the CPU has.
 
 Positions count elements from the start of a C-contiguous array, whatever its shape, and are not checked.
-Numba's cache does not see edits to this file: delete `__pycache__` after one.
 """
 
 from collections.abc import Callable
@@ -15,14 +14,14 @@ from numba.extending import intrinsic, models, register_model
 
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 # The widest instruction that multiplies pairs of int16, and its int32 lanes.
-_PAIR_PRODUCT, _PAIR_LANES = (
+_PAIR_PRODUCT, LANES = (
     ("llvm.x86.avx512.pmaddw.d.512", 16)
     if "+avx512bw" in _FEATURES
     else ("llvm.x86.avx2.pmadd.wd", 8)
     if "+avx2" in _FEATURES
     else (None, 8)
 )
-LANES = 32 if _PAIR_LANES == 16 else 8  # eight vectors take half of the registers
+LINE = 16  # elements in a line of the CPU's caches
 
 _I16, _I32, _I64 = (ir.IntType(bits) for bits in (16, 32, 64))
 
@@ -75,6 +74,10 @@ def _lanes(builder: ir.IRBuilder, lanes: Any, first: ir.Value, second: ir.Value 
     return builder.shuffle_vector(first, first if second is None else second, chosen)
 
 
+def _is_float(vector: ir.Value) -> bool:
+    return isinstance(vector.type.element, ir.FloatType)
+
+
 def _repeat(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
     return _lanes(builder, [0] * LANES, builder.insert_element(ir.VectorType(value.type, 1)(None), value, _I32(0)))
 
@@ -88,15 +91,24 @@ def load(builder: ir.IRBuilder, array: ir.Value, position: ir.Value) -> ir.Value
     return builder.load(_address(builder, array, position), align=4)
 
 
+@_operation(lambda array, position, count: Vector(array.dtype))
+def load_some(builder: ir.IRBuilder, array: ir.Value, position: ir.Value, count: ir.Value) -> ir.Value:
+    """The first `count` lanes of `load` of float32, and zeros. Nothing is read past them."""
+    kind = ir.VectorType(ir.FloatType(), LANES)
+    wanted = builder.icmp_signed("<", ir.VectorType(_I64, LANES)(list(range(LANES))), _repeat(builder, count))
+    address = _address(builder, array, position)
+    return _call(builder, f"llvm.masked.load.v{LANES}f32.p0", kind, address, _I32(4), wanted, kind(None))
+
+
 @_operation(lambda array, position, vector: types.none)
 def store(builder: ir.IRBuilder, array: ir.Value, position: ir.Value, vector: ir.Value) -> None:
     builder.store(vector, _address(builder, array, position), align=4)
 
 
-@_operation(lambda array, position: Vector(array.dtype))
-def spread(builder: ir.IRBuilder, array: ir.Value, position: ir.Value) -> ir.Value:
-    """One element in every lane."""
-    return _repeat(builder, builder.load(builder.gep(array, [position])))
+@_operation(lambda array, position: types.none)
+def prefetch(builder: ir.IRBuilder, array: ir.Value, position: ir.Value) -> None:
+    """Start to load a position, which may lie outside the array, into the second-level cache."""
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.gep(array, [position]), _I32(0), _I32(2), _I32(1))
 
 
 @_operation(Vector)
@@ -106,7 +118,18 @@ def full(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
 
 @_operation(lambda a, b: a)
 def add(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
-    return builder.add(a, b)
+    return builder.fadd(a, b) if _is_float(a) else builder.add(a, b)
+
+
+@_operation(lambda a, b: a)
+def subtract(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
+    return builder.fsub(a, b) if _is_float(a) else builder.sub(a, b)
+
+
+@_operation(lambda vector: Vector(types.int32))
+def magnitude(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
+    """The bits of float32 lanes without their signs. They sort as the absolute values do, with NaN last."""
+    return builder.and_(builder.bitcast(vector, ir.VectorType(_I32, LANES)), _repeat(builder, _I32(2**31 - 1)))
 
 
 @_operation(lambda a, b: a)
@@ -122,6 +145,19 @@ def maximum(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
 @_operation(lambda vector: types.int32)
 def smallest(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
     return _call(builder, f"llvm.vector.reduce.smin.v{LANES}i32", _I32, vector)
+
+
+@_operation(lambda vector: types.int32)
+def largest(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
+    return _call(builder, f"llvm.vector.reduce.smax.v{LANES}i32", _I32, vector)
+
+
+@_operation(lambda array, position, start, count: types.int64)
+def in_range(builder: ir.IRBuilder, array: ir.Value, position: ir.Value, start: ir.Value, count: ir.Value) -> ir.Value:
+    """A bit for each of 64 int32 from `position` on: whether it is one of its lane's `count` integers from `start`."""
+    address = builder.bitcast(builder.gep(array, [position]), ir.VectorType(_I32, 64).as_pointer())
+    start, count = (_lanes(builder, [lane % LANES for lane in range(64)], vector) for vector in (start, count))
+    return builder.bitcast(builder.icmp_unsigned("<", builder.sub(builder.load(address, align=4), start), count), _I64)
 
 
 @_operation(lambda a, b: types.int64)
@@ -140,25 +176,43 @@ def count_bits(builder: ir.IRBuilder, bits: ir.Value) -> ir.Value:
     return builder.ctpop(bits)
 
 
-@_operation(lambda total, a, b: total)
-def add_pair_products(builder: ir.IRBuilder, total: ir.Value, a: ir.Value, b: ir.Value) -> ir.Value:
-    """`total` plus the dot product of `a` and `b` in each lane, whose int32 holds two int16."""
-
-    def products(start: int) -> ir.Value:
-        lanes = range(start, start + _PAIR_LANES)
-        x, y = (builder.bitcast(_lanes(builder, lanes, v), ir.VectorType(_I16, 2 * _PAIR_LANES)) for v in (a, b))
-        if _PAIR_PRODUCT:
-            return _call(builder, _PAIR_PRODUCT, ir.VectorType(_I32, _PAIR_LANES), x, y)
-        both = builder.mul(*(builder.sext(v, ir.VectorType(_I32, 2 * _PAIR_LANES)) for v in (x, y)))
-        return builder.add(*(_lanes(builder, range(odd, 2 * _PAIR_LANES, 2), both) for odd in (0, 1)))
-
-    return builder.add(total, _lanes(builder, range(LANES), *map(products, range(0, LANES, _PAIR_LANES))))
+def _add_product(builder: ir.IRBuilder, total: ir.Value, a: ir.Value, b: ir.Value) -> ir.Value:
+    if _is_float(total):
+        return _call(builder, f"llvm.fmuladd.v{LANES}f32", total.type, a, b, total)
+    halves = [builder.bitcast(vector, ir.VectorType(_I16, 2 * LANES)) for vector in (a, b)]
+    if _PAIR_PRODUCT:
+        return builder.add(total, _call(builder, _PAIR_PRODUCT, total.type, *halves))
+    both = builder.mul(*(builder.sext(vector, ir.VectorType(_I32, 2 * LANES)) for vector in halves))
+    return builder.add(total, builder.add(*(_lanes(builder, range(odd, 2 * LANES, 2), both) for odd in (0, 1))))
 
 
 @_operation(lambda total, a, b: total)
-def add_squared_difference(builder: ir.IRBuilder, total: ir.Value, a: ir.Value, b: ir.Value) -> ir.Value:
-    difference = builder.fsub(a, b)
-    return _call(builder, f"llvm.fmuladd.v{LANES}f32", total.type, difference, difference, total)
+def add_product(builder: ir.IRBuilder, total: ir.Value, a: ir.Value, b: ir.Value) -> ir.Value:
+    """`total` plus `a` times `b`. An int32 lane of `a` and `b` holds two int16, and gives their dot product."""
+    return _add_product(builder, total, a, b)
+
+
+@_operation(lambda array, position, step: types.UniTuple(Vector(array.dtype), LANES))
+def spread_rows(builder: ir.IRBuilder, array: ir.Value, position: ir.Value, step: ir.Value) -> ir.Value:
+    """A tile: each of LANES elements, which lie `step` apart from `position` on, in every lane of a vector."""
+    first = builder.gep(array, [position])
+    elements = (builder.load(builder.gep(first, [builder.mul(step, _I64(row))])) for row in range(LANES))
+    return cgutils.pack_array(builder, [_repeat(builder, element) for element in elements])
+
+
+@_operation(lambda totals, tile, vector: totals)
+def add_products(builder: ir.IRBuilder, totals: ir.Value, tile: ir.Value, vector: ir.Value) -> ir.Value:
+    """`add_product` of each row of a tile and one vector."""
+    rows = zip(cgutils.unpack_tuple(builder, totals), cgutils.unpack_tuple(builder, tile), strict=True)
+    return cgutils.pack_array(builder, [_add_product(builder, total, vector, row) for total, row in rows])
+
+
+@_operation(lambda array, position, step, tile: types.none)
+def add_rows(builder: ir.IRBuilder, array: ir.Value, position: ir.Value, step: ir.Value, tile: ir.Value) -> None:
+    """Add each row of a float32 tile to the lanes of `array`, `step` apart from `position` on."""
+    for row, vector in enumerate(cgutils.unpack_tuple(builder, tile)):
+        address = _address(builder, array, builder.add(position, builder.mul(step, _I64(row))))
+        builder.store(builder.fadd(builder.load(address, align=4), vector), address, align=4)
 
 
 @_operation(lambda vector: types.float32)

@@ -15,8 +15,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from llvmlite.binding import get_host_cpu_features
 
-from facetorch import match
+from facetorch import FacetorchError, match
 from facetorch.matching import bounds, cpu
+from facetorch.matching.cpu_short import Projection, Short, shorten
 from tests.matching.oracle import greedy_scores
 from tests.matching.samples import integers, noise, ragged, smooth
 
@@ -26,9 +27,9 @@ def calls(monkeypatch):
     """The short vectors' length and the number of pairs in each call of the kernel."""
     kernel, seen = cpu.match_pairs, []
 
-    def spy(a, b, first, *rest):
-        seen.append((2 * a.words.shape[2], len(first)))
-        kernel(a, b, first, *rest)
+    def spy(a, b, projection, pairs, *rest):
+        seen.append((projection.width, len(pairs)))
+        kernel(a, b, projection, pairs, *rest)
 
     monkeypatch.setattr(cpu, "match_pairs", spy)
     return seen
@@ -53,10 +54,10 @@ def test_short_vectors_give_lower_bounds(rank, width, scale, seed):
 
 
 def test_only_features_that_compress_are_shortened(calls):
-    match(smooth(5, 300, 648), smooth(5, 300, 648, seed=1))
+    match(smooth(6, 300, 648), smooth(6, 300, 648, seed=1))
     assert max(width for width, _ in calls) <= 64
     calls.clear()
-    match(noise(5, 300, 648), noise(5, 300, 648, seed=1))
+    match(noise(6, 300, 648), noise(6, 300, 648, seed=1))
     assert {width for width, _ in calls} == {648}
 
 
@@ -76,6 +77,57 @@ def test_scores_are_the_same_bits_at_any_width(monkeypatch, calls, width):
     monkeypatch.setattr(cpu, "COSTS", replace(cpu.COSTS, widths=(width,), search=0, project=0, refine=0, visit=1))
     assert torch.equal(match(a, b, 30, a_mask, b_mask), expected)
     assert (calls[0][0], calls[-1][0]) == (100, width)
+
+
+@pytest.mark.parametrize("few", [1, 3])
+def test_a_few_probes_against_many_faces_score_as_in_a_batch(few):
+    values, mask = ragged(smooth(60, 300, 150))
+    whole = match(values[:12], values[12:], 60, mask[:12], mask[12:])
+    np.testing.assert_array_equal(match(values[:few], values[12:], 60, mask[:few], mask[12:]), whole[:few])
+    np.testing.assert_array_equal(match(values[12:], values[:few], 60, mask[12:], mask[:few]), whole[:few].T)
+    np.testing.assert_allclose(whole[:1, :4], greedy_scores(values[:1], values[12:16], 60, mask[:1], mask[12:16]), 1e-6)
+
+
+@pytest.mark.parametrize("value", [torch.nan, -torch.inf, 2e15])
+@pytest.mark.parametrize("place", [(0, 0, 0), (39, 299, 149), (17, 5, 70)])
+def test_the_kernel_finds_a_bad_value_in_a_gallery_that_it_reads_once(value, place):
+    probe, gallery = smooth(1, 300, 150), smooth(40, 300, 150, seed=1)
+    gallery[place] = value
+    for mask in None, torch.zeros(1, 300, dtype=torch.bool):
+        with pytest.raises(FacetorchError, match=rf"gallery\[{place[0]}, {place[1]}\] holds"):
+            match(probe, gallery, probe_mask=mask)
+
+
+@given(
+    height=st.integers(1, 90),
+    width=st.integers(1, 90),
+    best=st.integers(1, 90),
+    stretch=st.sampled_from([1, 10, 200]),
+    shift=st.sampled_from([0, 1, 10]),
+    seed=st.integers(0, 99),
+)
+def test_the_band_loses_no_pick(height, width, best, stretch, shift, seed):
+    """The first element decides the band. Here it spreads far, ties often, and differs from face to face."""
+    a, b = integers(3, height, 4, levels=6, seed=seed), integers(3, width, 4, levels=6, seed=seed + 1)
+    b[1, :, 0] += shift
+    a[..., 0] *= stretch
+    b[..., 0] *= stretch
+    np.testing.assert_allclose(match(a, b, best), greedy_scores(a, b, best), rtol=1e-6)
+
+
+@given(
+    rank=st.integers(1, 200), width=st.sampled_from([0, 2, 16, 33]), scale=st.floats(1, 1e5), seed=st.integers(0, 99)
+)
+def test_the_kernel_shortens_as_torch_does(rank, width, scale, seed):
+    values, mask = ragged(noise(1, 50, rank, seed=seed) @ noise(rank, 201, seed=seed + 1), seed)
+    axes = torch.nn.functional.pad(torch.linalg.qr(noise(201, width - 1)).Q, (0, 1)) if width else None
+    shortener = bounds.Shortener(noise(201), scale, axes)
+    short = Short.empty(1, 50, shortener.width)
+    shorten(values[0].numpy(), mask[0].numpy(), Projection.of(shortener, 50), short, 0)
+    slots = short.slots[0, : short.counts[0]]
+    vectors = short.words[0].transpose(0, 2, 1).reshape(-1, short.words.shape[2]).copy().view(np.int16)
+    assert sorted(slots) == mask[0].nonzero()[:, 0].tolist() and (np.diff(vectors[: len(slots), 0]) >= 0).all()
+    np.testing.assert_allclose(vectors[: len(slots), : shortener.width], shortener(values[0, slots]), atol=0.6)
 
 
 def test_threads_give_the_same_bits(three_threads):

@@ -1,0 +1,172 @@
+"""The CPU matcher's short vectors: `Shortener` in one pass over a face, sorted and laid out for the product."""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from numpy import float32, int32, ndarray, uint32, uint64
+
+from facetorch.jit import bare_inline_jit, bare_jit
+from facetorch.matching import simd
+from facetorch.matching.bounds import FLOOR, RADIUS, Shortener
+from facetorch.matching.inputs import LARGEST
+from facetorch.matching.simd import LANES
+
+SPARE_NORM = 800_000_000  # puts the bounds of a panel's spare places above all others, and within int32
+SPARE_LEAD = 2**15
+LARGEST_BITS = int(float32(LARGEST).view(int32))
+OUT_OF_RANGE = -1  # in place of the count of a face that holds NaN, infinity or too large a value
+NOTHING = np.zeros(1, float32)
+TERMS = 64  # of a projection that are added up on their own, so that rounding does not grow with a feature's length
+
+
+def aligned(dtype: torch.dtype, *shape: int) -> ndarray:
+    """Zeros that start on a cache line, which NumPy's own do not."""
+    return torch.zeros(shape, dtype=dtype, device="cpu").numpy()
+
+
+def padded(count: int) -> int:
+    return math.ceil(count / LANES) * LANES
+
+
+class Short(NamedTuple):
+    """Faces' valid features, sorted by the first element of their short vectors, in panels of LANES features."""
+
+    counts: ndarray  # [N]
+    slots: ndarray  # [N, K]: where each feature is in its face
+    leads: ndarray  # [N, K]: that first element
+    norms: ndarray  # [N, K]: minus half of the squared length
+    words: ndarray  # [N, K / LANES, W, LANES]: the short vectors, two int16 to a word
+
+    @classmethod
+    def empty(cls, faces: int, features: int, width: int) -> Self:
+        slots, leads, norms = aligned(torch.int32, 3, faces, padded(features))
+        words = aligned(torch.int32, faces, padded(features) // LANES, math.ceil(width / 2), LANES)
+        return cls(np.zeros(faces, int32), slots, leads, norms, words)
+
+
+class Projection(NamedTuple):
+    """A `Shortener`, and one thread's memory for applying it."""
+
+    centre: ndarray  # [D]
+    scale: float
+    width: int
+    axes: ndarray  # [width / LANES, D, LANES]; empty if features keep their length
+    centred: ndarray  # [LANES, TERMS]: a piece of LANES features
+    sums: ndarray  # [LANES, LANES + width]: the lanes of each one's squared length, and then its projection
+    halves: ndarray  # int16 [K, width], in the order of the face
+    words: ndarray  # the same memory as int32
+    slots: ndarray  # [K]
+    keys: ndarray  # [K]: `lead << 16 | place`
+
+    @classmethod
+    def of(cls, shortener: Shortener, features: int) -> Self:
+        depth = len(shortener.centre)
+        given = shortener.centre.new_zeros(depth, 0) if shortener.axes is None else shortener.axes
+        panels, width = padded(given.shape[1]) // LANES, given.shape[1] or depth
+        axes = aligned(torch.float32, panels, depth, LANES)
+        for panel, part in zip(axes, given.split(LANES, 1), strict=False):
+            panel[:, : part.shape[1]] = part.numpy()
+        centred, sums = aligned(torch.float32, LANES, TERMS), aligned(torch.float32, LANES, (1 + panels) * LANES)
+        halves = aligned(torch.int16, features, padded(width))
+        working = centred, sums, halves, halves.view(int32)
+        return cls(
+            shortener.centre.numpy(), shortener.scale, width, axes, *working, *aligned(torch.int32, 2, padded(features))
+        )
+
+
+@bare_jit
+def shorten(values: ndarray, mask: ndarray, p: Projection, short: Short, place: int) -> None:
+    """Put one face, [K, D] and [K], into `short` at `place`."""
+    count = 0
+    for slot in range(len(mask)):
+        p.slots[uint64(count)] = slot
+        count += mask[slot]
+    for top in range(0, count, LANES):
+        slots = p.slots[top : min(top + LANES, count)]
+        if _project(values, slots, p) >= LARGEST_BITS:
+            short.counts[place] = OUT_OF_RANGE
+            return
+        for row in range(len(slots)):
+            _round(values[slots[row]], p.sums[row], p.halves[top + row], p)
+    short.counts[place] = count
+    _sort_into_panels(count, p, short.slots[place], short.leads[place], short.norms[place], short.words[place])
+
+
+@bare_inline_jit
+def _project(values: ndarray, slots: ndarray, p: Projection) -> int32:
+    """Fill `p.sums` for up to LANES features. The result is the bits of their largest absolute value."""
+    depth, magnitudes = len(p.centre), simd.full(int32(0))
+    following = (slots[len(slots) - 1] + 1) * depth
+    p.sums[:] = 0
+    for start in range(0, depth, TERMS):
+        terms = min(TERMS, depth - start)
+        for row in range(len(slots)):
+            feature, squares = values[uint32(slots[row])], simd.load(p.sums[row], 0)
+            for n in range(0, TERMS, LANES):
+                lanes = _load(feature, start + n, terms - n)
+                centred = simd.subtract(lanes, _load(p.centre, start + n, terms - n))
+                simd.store(p.centred, row * TERMS + n, centred)
+                squares = simd.add_product(squares, centred, centred)
+                magnitudes = simd.maximum(magnitudes, simd.magnitude(lanes))
+            simd.store(p.sums[row], 0, squares)
+        for panel in range(len(p.axes)):
+            totals = simd.spread_rows(NOTHING, 0, 0)
+            for n in range(terms):
+                simd.prefetch(values, following + (start + n) * LANES)  # the next features, from main memory
+                axes = simd.load(p.axes[panel], (start + n) * LANES)
+                totals = simd.add_products(totals, simd.spread_rows(p.centred, n, TERMS), axes)
+            simd.add_rows(p.sums, (1 + panel) * LANES, p.sums.shape[1], totals)
+    return simd.largest(magnitudes)
+
+
+@bare_inline_jit
+def _load(array: ndarray, position: int, left: int) -> simd.Vector:
+    return simd.load(array, position) if left >= LANES else simd.load_some(array, position, left)
+
+
+@bare_inline_jit
+def _round(feature: ndarray, sums: ndarray, halves: ndarray, p: Projection) -> None:
+    """Scale a feature's short vector, give it the length of its remainder, and round it to `halves`."""
+    square, kept = simd.total(simd.load(sums, 0)), simd.full(float32(0))
+    factor = min(float32(RADIUS) / np.sqrt(square), float32(p.scale))  # what lies outside the ball moves onto it
+    if not len(p.axes):
+        for n in range(len(feature)):
+            halves[n] = int32(np.rint((feature[n] - p.centre[n]) * factor))
+        return
+    for start in range(0, len(halves), LANES):
+        lanes = simd.load(sums, LANES + start)
+        kept = simd.add_product(kept, lanes, lanes)
+        for n in range(uint64(start), uint64(start + LANES)):
+            halves[n] = int32(np.rint(sums[n + uint64(LANES)] * factor))
+    remainder = np.sqrt(max(square - simd.total(kept), float32(0))) * factor
+    halves[p.width - 1] = int32(np.rint(max(remainder, float32(FLOOR))))
+
+
+@bare_inline_jit
+def _sort_into_panels(
+    count: int, p: Projection, slots: ndarray, leads: ndarray, norms: ndarray, words: ndarray
+) -> None:
+    depth, end = words.shape[1], (count + LANES - 1) // LANES * LANES
+    for n in range(end):
+        p.keys[n] = (p.halves[n, 0] if n < count else SPARE_LEAD - 1) << 16 | n
+    for n in range(count):
+        key, rank = simd.full(p.keys[n]), -1
+        for start in range(0, end, LANES):
+            rank += simd.count_bits(simd.at_most(simd.load(p.keys, start), key))
+        slots[uint64(rank)], leads[uint64(rank)] = p.slots[n], p.halves[n, 0]
+        for word in range(depth):
+            words[uint32(rank) // LANES, word, uint32(rank) % LANES] = p.words[n, word]
+    for panel in range(end // LANES):
+        squares = simd.full(int32(0))
+        for word in range(depth):
+            lanes = simd.load(words, (panel * depth + word) * LANES)
+            squares = simd.add_product(squares, lanes, lanes)
+        simd.store(norms, panel * LANES, squares)
+    for n in range(count):
+        norms[n] = -(norms[n] >> 1)
+    for spare in range(count, end):
+        slots[spare], leads[spare], norms[spare] = 0, SPARE_LEAD, -SPARE_NORM
+        for word in range(depth):
+            words[spare // LANES, word, spare % LANES] = 0
