@@ -13,6 +13,7 @@ from facetorch.kernels import twins
 ORIENTATION_SAMPLES = 15  # along a side of the window, with a rim of one for the differences
 ORIENTATION_SPACING = 0.65  # in sigmas of the keypoint
 ORIENTATION_SIGMA = 1.5  # of the Gaussian weight, likewise
+HISTOGRAM_STEPS = 2.0**48  # to a gradient of length 1
 DESCRIPTOR_SAMPLES = 20
 CLIP = 0.2  # the most that one entry of a unit descriptor may hold
 
@@ -49,11 +50,11 @@ def orientations(space: Tensor, keypoints: LevelKeypoints) -> Tensor:
     direction = (torch.atan2(dy, dx) * (ORIENTATION_BINS / math.tau)).flatten(2)
     lower = direction.floor()
     upper_share = (direction - lower) * length
-    # In float64, so that the order in which a GPU adds is lost in the rounding to float32.
-    histograms = space.new_zeros(*keypoints.mask.shape, ORIENTATION_BINS, dtype=torch.float64)
-    histograms.scatter_add_(2, lower.long() % ORIENTATION_BINS, (length - upper_share).double())
-    histograms.scatter_add_(2, (lower.long() + 1) % ORIENTATION_BINS, upper_share.double())
-    return histograms.float() * keypoints.mask[..., None]
+    # In whole steps, so that the order in which a GPU adds cannot matter.
+    histograms = space.new_zeros(*keypoints.mask.shape, ORIENTATION_BINS, dtype=torch.int64)
+    for offset, share in enumerate((length - upper_share, upper_share)):
+        histograms.scatter_add_(2, (lower.long() + offset) % ORIENTATION_BINS, (share * HISTOGRAM_STEPS).long())
+    return histograms.float() / HISTOGRAM_STEPS * keypoints.mask[..., None]
 
 
 @twins(numba="facetorch.features.gradients_cpu")

@@ -106,10 +106,18 @@ def refine(
     alive = alive & (determinant > 0) & (trace * trace * edge_ratio < (edge_ratio + 1) ** 2 * determinant)
     ranked, order = (rank_keys(peak.abs(), place) * alive).sort(descending=True, stable=True)
     distinct = ranked != pad(ranked[:, :-1], (1, 0))  # two extrema may have moved to the same sample
-    sigma = (SIGMA * torch.exp((level + offset[2]).double() * (math.log(2) / LAYERS))).float()
+    sigma = SIGMA * _exp((level + offset[2]) * (math.log(2) / LAYERS))
     start, column, row, angle = start + level * area, column + offset[0], row + offset[1], torch.zeros_like(sigma)
     keypoints = LevelKeypoints(start, height, width, steps[octave], column, row, sigma, angle, alive).take(order)
     return replace(keypoints, mask=keypoints.mask & distinct)
+
+
+def _exp(x: Tensor) -> Tensor:
+    """For 0 <= x <= 1, by its series. Unlike `torch.exp`, it rounds alike on every device and in every batch."""
+    result = torch.ones_like(x)
+    for term in range(10, 0, -1):
+        result = result * x * (1 / term) + 1
+    return result
 
 
 @cache

@@ -30,7 +30,7 @@ def _levels(row: Array, octave: Octave) -> Array:
 @cache
 def _bands(size: int, count: int, step: float, sigmas: tuple[float, ...]) -> tuple[Array, Array]:
     """`blur_matrices`, 4 rows a group: spans [levels, groups, 2] that hold weight, and [levels, groups, size, 4]."""
-    matrices = blur_matrices(size, count, step, sigmas, torch.device("cpu")).numpy()
+    matrices = blur_matrices(size, count, step, sigmas).numpy()
     groups = np.pad(matrices, ((0, 0), (0, -count % 4), (0, 3))).reshape(len(sigmas), -1, 4, size + 3)
     used = groups.max(2) > 0
     first = used.argmax(2)

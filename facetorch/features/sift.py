@@ -111,4 +111,4 @@ def _detect(faces: Faces, settings: Sift) -> tuple[Tensor, LevelKeypoints]:
 def _bytes_each(faces: Faces, layout: tuple[Octave, ...], count: int) -> int:
     if faces.device.type == "cpu":
         return 4 * layout[-1].stop + 40 * faces.depth.shape[1:].numel() + 3000 * count
-    return 24 * layout[-1].stop + 80 * gradients.DESCRIPTOR_SAMPLES**2 * count
+    return 32 * layout[-1].stop + 80 * gradients.DESCRIPTOR_SAMPLES**2 * count
