@@ -1,28 +1,36 @@
 """Choosing between a torch function and its faster twins: numba's for a CPU, and Triton's for CUDA.
 
 The torch form defines the result, and runs on any device. A twin is a function with the same name and arguments in
-another module, which is imported on first use. A Triton module also has `self_check(device)`, which raises unless its
-kernel equals the torch form there.
+another module, which is imported on first use. Triton compiles a variant of a kernel for each set of constants, so a
+Triton twin first passes those of its call to a `self_check`, which compares that very variant with the torch form.
 """
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from importlib.util import find_spec
 from pkgutil import resolve_name
 from typing import Any, Literal, TypeVar, cast
 
 import torch
 
+from facetorch.devices import is_out_of_memory
 from facetorch.errors import FacetorchError
 
 F = TypeVar("F", bound=Callable[..., Any])
 Backend = Literal["auto", "numba", "triton", "torch"]
+FORMS = "numba", "triton", "torch"
 
 _load = cache(resolve_name)
 _switched_off: list[str] = []
+_recording: ContextVar[tuple["Kernel", set[str]] | None] = ContextVar("recording", default=None)
+
+
+class KernelFault(Exception):
+    """Why a variant of a Triton kernel must not be used."""
 
 
 @dataclass(frozen=True)
@@ -34,29 +42,53 @@ class Kernel:
     triton: str = ""
 
     def backend(self, device: torch.device) -> Backend:
-        """The fastest form that works on `device`. Warns if Triton is installed and its twin does not work."""
+        """The form that `auto` tries first on `device`. Warns if that would be Triton's, were it installed."""
         if "all" in _switched_off or self.torch_form.__name__ in _switched_off:
             return "torch"
         if self.numba and device.type == "cpu":
             return "numba"
-        if self.triton and device.type == "cuda" and find_spec("triton"):
-            fault = triton_fault(self.triton, device)
-            if not fault:
+        if self.triton and device.type == "cuda":
+            if find_spec("triton"):
                 return "triton"
-            warnings.warn(f"using the slower torch form on {device}: {fault}", stacklevel=1)
+            _warn_of_torch_form(device, "Triton is not installed; pip install triton")
         return "torch"
 
     def function(self, device: torch.device, backend: Backend = "auto") -> Callable[..., Any]:
-        """The form to call. One that is asked for and cannot run on `device` is an error."""
-        if backend == "auto":
-            backend = self.backend(device)
-        if backend == "torch":
-            return self.torch_form
+        """What to call. If Triton's twin fails, `auto` warns and runs the torch form; `triton` raises."""
         if backend == "numba" and device.type != "cpu":
             raise FacetorchError(f"backend=numba needs features on the CPU, not on {device}")
-        if backend == "triton" and triton_fault(self.triton, device):
-            raise FacetorchError(f"backend=triton on {device}: {triton_fault(self.triton, device)}")
-        return _load(f"{getattr(self, backend)}:{self.torch_form.__name__}")
+        return partial(self._call, device, backend)
+
+    @contextmanager
+    def recording(self) -> Iterator[set[str]]:
+        """The names of the forms that give this thread a result within the context."""
+        used: set[str] = set()
+        token = _recording.set((self, used))
+        try:
+            yield used
+        finally:
+            _recording.reset(token)
+
+    def _call(self, device: torch.device, asked: Backend, *args: Any) -> Any:
+        backend = self.backend(device) if asked == "auto" else asked
+        if backend != "triton":
+            return self._run(backend, args)
+        try:
+            return self._run(backend, args)
+        except Exception as error:  # such as no C compiler for its launcher, too old a GPU, or too little memory
+            fault = f"the Triton kernel {_describe(error)} (in {self.triton})"
+            if asked == "triton":
+                raise FacetorchError(f"backend=triton on {device}: {fault}") from error
+        _warn_of_torch_form(device, fault)
+        return self._run("torch", args)
+
+    def _run(self, backend: Backend, args: tuple[Any, ...]) -> Any:
+        form = self.torch_form if backend == "torch" else _load(f"{getattr(self, backend)}:{self.torch_form.__name__}")
+        result = form(*args)
+        recording = _recording.get()
+        if recording and recording[0] is self:
+            recording[1].add(backend)
+        return result
 
 
 def twins(*, numba: str = "", triton: str = "", float64: bool = False) -> Callable[[F], F]:
@@ -79,6 +111,27 @@ def twins(*, numba: str = "", triton: str = "", float64: bool = False) -> Callab
     return decorate
 
 
+def once_per_variant(self_check: F) -> F:
+    """A decorator: the check runs once for each set of arguments, and if it fails, every call raises `KernelFault`."""
+
+    @cache
+    def fault(*variant: Hashable) -> str:
+        try:
+            self_check(*variant)
+        except Exception as error:
+            if is_out_of_memory(error):  # which may pass, so it is not remembered
+                raise
+            return _describe(error)
+        return ""
+
+    @wraps(self_check)
+    def check(*variant: Hashable) -> None:
+        if fault(*variant):
+            raise KernelFault(fault(*variant))
+
+    return cast(F, check)
+
+
 @contextmanager
 def torch_forms(*names: str) -> Iterator[None]:
     """Switch off the twins of the functions with these names, or of all, in every thread. For tests and timings."""
@@ -90,15 +143,17 @@ def torch_forms(*names: str) -> Iterator[None]:
         _switched_off[:] = before
 
 
-@cache
-def triton_fault(module: str, device: torch.device) -> str:
-    """Why the Triton kernel in `module` must not be used on `device`; empty if it passes its check there."""
-    try:
-        _load(f"{module}:self_check")(device)
-    except torch.OutOfMemoryError:
-        raise
-    except AssertionError as error:
-        return f"the Triton kernel failed its check in {module}: {error}"
-    except Exception as error:  # such as no Triton, no C compiler for its launcher, or too old a GPU
-        return f"the Triton kernel cannot run in {module}: {error!r}"
-    return ""
+def _describe(error: Exception) -> str:
+    if isinstance(error, KernelFault):
+        return str(error)
+    if is_out_of_memory(error):
+        return "ran out of memory"
+    text = " ".join(str(error).split())
+    if isinstance(error, AssertionError):
+        return f"failed its check: {text}"
+    advice = "; if it cannot write there, set TRITON_CACHE_DIR" if isinstance(error, OSError) else ""
+    return f"cannot run: {type(error).__name__}: {text}{advice}"
+
+
+def _warn_of_torch_form(device: torch.device, reason: str) -> None:
+    warnings.warn(f"using the far slower torch form on {device}: {reason}", stacklevel=1)

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from facetorch import FacetorchError, kernels
-from facetorch.kernels import Kernel, torch_forms, twins
+from facetorch.kernels import Kernel, once_per_variant, torch_forms, twins
 
 CUDA = torch.device("cuda", 0)
 
@@ -22,9 +22,9 @@ def twin_module(monkeypatch):
     """Makes a module with a twin of `step`, on a machine that seems to have Triton."""
     monkeypatch.setattr(kernels, "find_spec", lambda name: True)
 
-    def make(self_check=lambda device: None):
-        name = f"twin_{uuid4().hex}"
-        module = SimpleNamespace(step=lambda values: "twin", self_check=self_check, __spec__=None)
+    def make(self_check=lambda variant: None, launch=lambda: "twin"):
+        name, check = f"twin_{uuid4().hex}", once_per_variant(self_check)
+        module = SimpleNamespace(step=lambda values: check(len(values)) or launch(), __spec__=None)
         monkeypatch.setitem(sys.modules, name, module)
         return name
 
@@ -44,34 +44,59 @@ def test_a_twin_may_take_float64(twin_module):
     assert twins(numba=twin_module(), float64=True)(step)(torch.zeros(1).double()) == "twin"
 
 
-def test_a_triton_twin_is_checked_once_and_needs_triton(twin_module, monkeypatch):
-    checked_on = []
-    kernel = Kernel(step, triton=twin_module(checked_on.append))
-    assert (kernel.backend(CUDA), kernel.function(CUDA)(None), checked_on) == ("triton", "twin", [CUDA])
-    monkeypatch.setattr(kernels, "find_spec", lambda name: None)
-    assert kernel.backend(CUDA) == "torch"
+def test_each_variant_is_checked_once_and_a_wrong_one_condemns_no_other(twin_module):
+    checked = []
 
+    def self_check(size):
+        checked.append(size)
+        assert size != 2
 
-@pytest.mark.parametrize(
-    ("self_check", "fault"),
-    [(lambda device: torch.testing.assert_close(1, 2), "failed its check"), (lambda device: 1 / 0, "cannot run")],
-)
-def test_a_wrong_or_broken_triton_twin_is_not_used(twin_module, self_check, fault):
     kernel = Kernel(step, triton=twin_module(self_check))
+    with pytest.warns(UserWarning, match="failed its check"), kernel.recording() as used:
+        assert [kernel.function(CUDA)([0] * size) for size in (1, 2, 3) * 2] == ["twin", "torch", "twin"] * 2
+    assert (checked, used) == ([1, 2, 3], {"triton", "torch"})
+
+
+def test_a_missing_triton_is_announced(twin_module, monkeypatch):
+    kernel = Kernel(step, triton=twin_module())
+    monkeypatch.setattr(kernels, "find_spec", lambda name: None)
+    with pytest.warns(UserWarning, match="Triton is not installed; pip install triton"):
+        assert kernel.function(CUDA)([]) == "torch"
+
+
+def raising(*errors):
+    """A function that raises these in turn, and then works."""
+    left = list(errors)
+
+    def function(*_):
+        if left:
+            raise left.pop(0)
+        return "twin"
+
+    return function
+
+
+@pytest.mark.parametrize("stage", ["self_check", "launch"])
+@pytest.mark.parametrize(
+    ("error", "fault"),
+    [
+        (AssertionError("not close"), "failed its check: not close"),
+        (RuntimeError("Failed to find C compiler"), "cannot run: RuntimeError: Failed to find C compiler"),
+        (PermissionError("/home/.triton"), "cannot run: .* set TRITON_CACHE_DIR"),
+        (RuntimeError("Triton Error [CUDA]: out of memory"), "ran out of memory"),
+    ],
+)
+def test_a_triton_twin_that_fails_falls_back_and_says_so(twin_module, stage, error, fault):
+    kernel = Kernel(step, triton=twin_module(**{stage: raising(error, error)}))
     with pytest.warns(UserWarning, match=f"slower torch form on cuda:0: the Triton kernel {fault}"):
-        assert kernel.function(CUDA) is step
+        with kernel.recording() as used:
+            assert kernel.function(CUDA)([]) == "torch"
+        assert used == {"torch"}
     with pytest.raises(FacetorchError, match=fault):
-        kernel.function(CUDA, "triton")
+        kernel.function(CUDA, "triton")([])
 
 
 def test_running_out_of_memory_in_the_check_condemns_no_kernel(twin_module):
-    errors = [torch.OutOfMemoryError()]
-
-    def self_check(device):
-        if errors:
-            raise errors.pop()
-
-    kernel = Kernel(step, triton=twin_module(self_check))
-    with pytest.raises(torch.OutOfMemoryError):
-        kernel.backend(CUDA)
-    assert kernel.backend(CUDA) == "triton"
+    run = Kernel(step, triton=twin_module(raising(torch.OutOfMemoryError()))).function(CUDA)
+    with pytest.warns(UserWarning, match="ran out of memory"):
+        assert [run([]), run([])] == ["torch", "twin"]

@@ -87,7 +87,8 @@ def _stages(device: torch.device, quick: bool) -> Iterator[Row]:
     from facetorch.datasets import Auto
     from facetorch.features.patches import to_square
     from facetorch.features.scale_space import octaves
-    from facetorch.matching import backend_name, match
+    from facetorch.matching import match
+    from facetorch.matching.api import MATCHER
     from facetorch.methods.mian import PatchChannel, SiftChannel
     from facetorch.normalize import Normalize, normalize, prepare
 
@@ -116,9 +117,10 @@ def _stages(device: torch.device, quick: bool) -> Iterator[Row]:
 
     a, b = (patches.describe(repeated(some, side), {}) for some in (probes, gallery))
     a, b = (replace(some, values=to_square(some.values, patches.patches).flatten(2)) for some in (a, b))
-    timing = timed(partial(match, a.values, b.values, 100, a.mask, b.mask), device)
+    with MATCHER.recording() as used:
+        timing = timed(partial(match, a.values, b.values, 100, a.mask, b.mask), device)
     plain = "batched cdist and rounds", few**2 / timed(partial(batched_match, a[:few], b[:few]), device).seconds
-    name, moved = f"Matching 300 x 900, {side} x {side} faces ({backend_name(device)})", 200 * a.values[0, 0].nbytes
+    name, moved = f"Matching 300 x 900, {side} x {side} faces ({' and '.join(used)})", 200 * a.values[0, 0].nbytes
     row = Row(name, "pairs", side**2, timing, *plain, moved_bytes=moved)
     yield judged(row, max(1.5e6, 10 * row.baseline_rate), "10x and 1,500,000/s")
 

@@ -44,7 +44,7 @@ def evaluate(args: Namespace) -> int:
         print(f"Already finished in {job.folder}")
     elif launcher.kind == "basic" and config.shards == 1:
         device = resolve_device(config.device)
-        print(f"Device: {device} ({device_name(device)}). Matcher: {job.experiment.matcher(device)}.", flush=True)
+        print(f"Device: {device} ({device_name(device)}).", flush=True)
         run_job(job, progress=True)
     else:
         run_jobs({job: config}, launcher, job.folder)

@@ -13,7 +13,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from facetorch.cli import slurm, workers
 from facetorch.cli.tasks import Outcomes, Task
-from facetorch.devices import resolve_device
+from facetorch.devices import find_device, resolve_device
 from facetorch.errors import FacetorchError
 
 
@@ -36,9 +36,11 @@ class Launcher:
             raise FacetorchError("Slurm's commands are not on PATH; for this machine alone, use hydra/launcher=joblib")
 
     def check_device(self, device: str) -> None:
-        """A GPU must be on this machine, unless the job goes to Slurm."""
-        if self.kind != "slurm" or not device.startswith("cuda"):
+        """A GPU must be on this machine, unless the job goes to Slurm. Workers try their own: some take one process."""
+        if self.kind == "basic":
             resolve_device(device)
+        elif self.kind != "slurm" or not device.startswith("cuda"):
+            find_device(device)
 
     def run(self, tasks: Sequence[Task], pack: int, logs: Path) -> Outcomes:
         if self.kind == "basic" or not tasks:

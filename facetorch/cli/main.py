@@ -6,10 +6,12 @@ import gc
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
 from facetorch import __version__
+from facetorch.cgroups import allowed_cores
 from facetorch.cli.arguments import COMMANDS
 from facetorch.errors import FacetorchError
 
@@ -34,6 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="facetorch: warning: %(message)s")
     if argv is None:  # the process is the command's own
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        warnings.formatwarning = lambda message, *_: f"facetorch: warning: {message}\n"
         # torch and numba make many lasting objects, which the collector would search again and again.
         atexit.register(gc.freeze)
         if name in QUICK:
@@ -41,6 +44,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = COMMANDS[name].parse(words[1:])
         run = getattr(import_module(f"facetorch.cli.{COMMANDS[name].module}"), name)
+        torch, cores = sys.modules.get("torch"), allowed_cores()
+        if torch and cores and cores < torch.get_num_threads():  # it counts the whole machine's
+            torch.set_num_threads(cores)
         return run(args)
     except BrokenPipeError:  # as with `| head`
         return 141

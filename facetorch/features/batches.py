@@ -3,25 +3,23 @@
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-import torch
-
-from facetorch.devices import batch_size, even_size, full_precision, in_batches, thread_pool
+from facetorch.devices import batch_size, even_size, full_precision, in_batches, thread_pool, usable_cores
 from facetorch.face import Batch, Faces
 
 B = TypeVar("B", bound=Batch)
 
 
+@full_precision()
 def by_parts(work: Callable[[slice], B], faces: Faces, bytes_each: int) -> B:
     """`work` on as many rows of `faces` at once as their device has room for, joined. Each CPU core takes its own."""
     if not len(faces):
         return work(slice(0, 0))
-    count, size, cores = len(faces), batch_size(faces.device, bytes_each), torch.get_num_threads()
+    count, size, cores = len(faces), batch_size(faces.device, bytes_each), usable_cores()
     if faces.device.type != "cpu" or cores == 1 or count == 1:
         return joined(in_batches(work, count, size), count)
     size = even_size(count, size, cores)
     parts = [slice(start, min(start + size, count)) for start in range(0, count, size)]
-    # Held here, because the threads would otherwise restore the precision under each other.
-    with full_precision(), thread_pool(cores) as pool:
+    with thread_pool(cores) as pool:
         return joined(pool.map(work, parts), count)
 
 

@@ -7,13 +7,19 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from facetorch.features.heights import EXACT_LOOKUPS, LEAST_SLOPE, SETTLED_MM
+from facetorch.features.heights import LEAST_SLOPE, SETTLED_MM
 from facetorch.features.heights import heights as any_form
+from facetorch.kernels import once_per_variant
 
 CONSTANTS = {"LEAST_SLOPE": LEAST_SLOPE, "SETTLED": SETTLED_MM, "BLOCK": 128}
 
 
 def heights(depth: Tensor, axes: Tensor, nodes: Tensor, lookups: int) -> Tensor:
+    self_check(depth.device, lookups)
+    return _launch(depth, axes, nodes, lookups)
+
+
+def _launch(depth: Tensor, axes: Tensor, nodes: Tensor, lookups: int) -> Tensor:
     out = depth.new_empty(*axes.shape[:2], nodes.shape[1])
     tensors = (value.contiguous() for value in (depth, axes, nodes, out))
     grid = axes.shape[:2].numel(), triton.cdiv(nodes.shape[1], CONSTANTS["BLOCK"])
@@ -23,16 +29,16 @@ def heights(depth: Tensor, axes: Tensor, nodes: Tensor, lookups: int) -> Tensor:
     return out
 
 
-def self_check(device: torch.device) -> None:
-    """Raise unless the kernel equals the torch form on `device`."""
+@once_per_variant
+def self_check(device: torch.device, lookups: int) -> None:
+    """Raise unless the variant for this many `lookups` equals the torch form on `device`."""
     depth = torch.arange(2 * 9 * 11, device=device).mul(0.6).sin().view(2, 9, 11)
     plane = torch.tensor([[0.9, 0.1, -0.2], [0.1, -0.9, 0.1], [0.2, 0.1, 0.97], [5, 4, 0]], device=device)
     axes = plane + 0.02 * torch.arange(6, device=device).view(2, 3, 1, 1)
     turns = torch.arange(200, device=device)
     nodes = torch.stack([7 * turns.cos(), 7 * (0.3 * turns).sin(), turns / 50])
-    for lookups in 1, EXACT_LOOKUPS:
-        expected = unwrap(any_form)(depth, axes, nodes, lookups)
-        torch.testing.assert_close(heights(depth, axes, nodes, lookups), expected, rtol=0, atol=0.005)
+    expected = unwrap(any_form)(depth, axes, nodes, lookups)
+    torch.testing.assert_close(_launch(depth, axes, nodes, lookups), expected, rtol=0, atol=0.005)
 
 
 # One compilation serves every size, so the kernel that is checked is the kernel that runs.

@@ -23,13 +23,17 @@ MATCHER = Kernel(rounds.pair_sums, numba="facetorch.matching.cpu", triton="facet
 
 @checked
 def backend_name(device: torch.device | str) -> str:
-    """The matcher that `match` uses on `device`: `numba` on a CPU, `triton` on CUDA once it has passed its check
-    against the torch form there, and otherwise `torch`."""
+    """The matcher that `match` uses on `device`: `numba` on a CPU, `triton` on CUDA if it passes its check on a small
+    case there, and otherwise `torch`. `MATCHER.recording()` tells which one a particular call has used."""
     try:
         device = torch.device(device)
     except RuntimeError as error:
         raise FacetorchError(f"device={device}: use cpu, cuda or cuda:N") from error
-    return MATCHER.backend(device)
+    if MATCHER.backend(device) != "triton":
+        return MATCHER.backend(device)
+    with MATCHER.recording() as used:
+        match(*torch.ones(2, 1, 32, 32, device=device))
+    return used.pop()
 
 
 @checked

@@ -6,7 +6,6 @@ picked when it comes up again. A program is one warp, so that many pairs share a
 waits for memory.
 """
 
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -14,13 +13,15 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from facetorch.devices import batch_size, in_batches
+from facetorch.devices import batch_size, full_precision, in_batches
 from facetorch.face import Features
+from facetorch.kernels import once_per_variant
 from facetorch.matching import rounds
 from facetorch.matching.bounds import RADIUS, SLACK, Costs, Shortener, bounded_sums
 
 COSTS = Costs(widths=(32, 64), search=1e8, project=2, refine=60, visit=10000)  # by arithmetic, for an H100
 MOST_PAIRS = 1 << 15  # in one launch
+SHORT_MULTIPLE = 32  # short vectors are padded to whole products
 
 # A key is a squared distance's bits, with the lowest one set if it is the true distance. Keys sort as the distances do.
 GONE = tl.constexpr(2**31 - 1)
@@ -30,43 +31,65 @@ def pair_sums(a: Features, b: Features, pairs: Tensor, best: int, costs: Costs =
     """The sum of the picked distances between `a[i]` and `b[j]`, for each column (i, j) of `pairs`."""
 
     def kernel(shortener: Shortener, pairs: Tensor, patience: int) -> Tensor:
-        left = _side(a, shortener)
-        right = left if b is a else _side(b, shortener)
-        sizes = launch_sizes(a.values.shape[1], b.values.shape[1], a.values.shape[2], left[1].shape[2])
-        slack = SLACK + 2 * RADIUS * 2**-11  # float16 rounds both vectors
-
-        def launch(part: slice) -> Tensor:
-            i, j = pairs[0, part].clone(), pairs[1, part].clone()  # aligned, or each offset would compile again
-            keys = i.new_empty(len(i), sizes["ROWS"] * (sizes["COLUMNS"] + 1), dtype=torch.int32)
-            sums = a.values.new_empty(len(i))
-            with torch.cuda.device_of(sums):
-                match_pair[(len(i),)](*left, *right, i, j, keys, sums, best, patience, shortener.scale, slack, **sizes)
-            return sums
-
-        size = min(batch_size(a.device, 4 * sizes["ROWS"] * sizes["COLUMNS"]), MOST_PAIRS)
-        return torch.cat(list(in_batches(launch, pairs.shape[1], size)))
+        (_, height, depth), width = a.values.shape, b.values.shape[1]
+        short = depth if shortener.axes is None else shortener.axes.shape[1]
+        self_check(a.device, height, width, depth, triton.cdiv(short, SHORT_MULTIPLE) * SHORT_MULTIPLE)
+        return _sums(a, b, pairs, best, shortener, patience)
 
     return bounded_sums(kernel, costs, a, b, pairs, best)
 
 
-def self_check(device: torch.device) -> None:
-    """Raise unless the kernel equals the torch form on `device`, with whole vectors and with short ones."""
+def _sums(a: Features, b: Features, pairs: Tensor, best: int, shortener: Shortener, patience: int) -> Tensor:
+    left = _side(a, shortener)
+    right = left if b is a else _side(b, shortener)
+    sizes = launch_sizes(a.values.shape[1], b.values.shape[1], a.values.shape[2], left[1].shape[2])
+    slack = SLACK + 2 * RADIUS * 2**-11  # float16 rounds both vectors
+
+    def launch(part: slice) -> Tensor:
+        i, j = pairs[0, part].clone(), pairs[1, part].clone()  # aligned, or each offset would compile again
+        keys = i.new_empty(len(i), sizes["ROWS"] * (sizes["COLUMNS"] + 1), dtype=torch.int32)
+        sums = a.values.new_empty(len(i))
+        with torch.cuda.device_of(sums):
+            match_pair[(len(i),)](*left, *right, i, j, keys, sums, best, patience, shortener.scale, slack, **sizes)
+        return sums
+
+    size = min(batch_size(a.device, 4 * sizes["ROWS"] * sizes["COLUMNS"]), MOST_PAIRS)
+    return torch.cat(list(in_batches(launch, pairs.shape[1], size)))
+
+
+@once_per_variant
+@full_precision()
+def self_check(device: torch.device, height: int, width: int, depth: int, short: int) -> None:
+    """Raise unless the variant that is compiled for these sizes equals the torch form on `device`."""
     generator = torch.Generator().manual_seed(0)
-    values = torch.randint(2, (3, 70, 90), generator=generator, device="cpu")
-    values[..., :6] = torch.randint(12, (3, 70, 6), generator=generator, device="cpu")  # ties, and a few strong axes
-    mask = torch.rand(3, 70, generator=generator, device="cpu") < 0.8
-    faces = Features((values + 1000.0).float().where(mask[..., None], torch.nan), mask).to(device)
-    a, b, pairs = faces[:2], faces[1:], torch.tensor([[0, 0, 1], [0, 1, 0]], device=device)
-    for widths in (), (32,):
-        sums = pair_sums(a, b, pairs, 20, replace(COSTS, widths=widths, search=0, project=0, refine=0, visit=1))
-        torch.testing.assert_close(sums, rounds.pair_sums(a, b, pairs, 20), rtol=1e-5, atol=0)
+    kept = depth if short >= depth else short - 1  # the elements that short vectors keep
+    strong = torch.linspace(0, kept - 1, 6, device="cpu").long().unique()
+
+    def faces(count: int) -> Features:
+        """Small integers, which tie and are exact: a few strong axes, and a few ones anywhere."""
+        values = (torch.rand(2, count, depth, generator=generator, device="cpu") < min(5 / depth, 0.5)).float()
+        values[..., strong] = torch.randint(12, (2, count, len(strong)), generator=generator, device="cpu").float()
+        mask = torch.rand(2, count, generator=generator, device="cpu") < 0.8
+        mask[:, -1] = True
+        return Features((values + 1000).where(mask[..., None], torch.nan), mask).to(device)
+
+    a, b, pairs = faces(height), faces(width), torch.tensor([[0, 1], [1, 0]], device=device)
+    b.values[1, -1] = a.values[0, -1]
+    b.values[1, -1, -1] += 1  # a sure pick in the last row and column, which differ in the last element
+    axes = (
+        None if kept == depth else torch.eye(depth, short, device=device) * (torch.arange(short, device=device) < kept)
+    )
+    shortener = Shortener(torch.full((depth,), 1000.0, device=device), RADIUS / 30, axes)
+    sums = _sums(a, b, pairs, 20, shortener, height * width)
+    torch.testing.assert_close(sums, rounds.pair_sums(a, b, pairs, 20), rtol=1e-5, atol=0)
 
 
 def _side(faces: Features, shortener: Shortener) -> tuple[Tensor, Tensor, Tensor]:
     """Features, short vectors, and their squared lengths: infinite where masked, less the product's rounding."""
-    short = shortener.rounded(faces.values, torch.float16, 32)
+    short = shortener.rounded(faces.values, torch.float16, SHORT_MULTIPLE)
     norms = torch.linalg.vector_norm(short, dim=2, dtype=torch.float32).square_()
-    return faces.values, short, (norms * (1 - (short.shape[2] + 16) * 2**-22)).where(faces.mask, torch.inf)
+    values = faces.values.clone() if faces.values.data_ptr() % 16 else faces.values  # or it would be another variant
+    return values, short, (norms * (1 - (short.shape[2] + 16) * 2**-22)).where(faces.mask, torch.inf)
 
 
 def launch_sizes(height: int, width: int, depth: int, short: int) -> dict[str, Any]:

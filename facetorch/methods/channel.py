@@ -29,7 +29,6 @@ class Channel(Settings):
     store_features: ClassVar[bool] = False  # features are dearer to compute than to load from the cache
     unused_by_fit: ClassVar[tuple[str, ...]] = ()  # fields that a sweep can change without fitting again
     unused_by_describe: ClassVar[tuple[str, ...]] = ()  # likewise, without describing again
-    uses_matcher: ClassVar[bool] = False  # it calls `facetorch.match`, so results name that function's back end
     # The mean and deviation of distances between people, for fusion in a gallery too small to measure them.
     typical_impostors: ClassVar[tuple[float, float] | None] = None
 

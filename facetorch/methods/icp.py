@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import grid_sample
 
 from facetorch.checks import checked
+from facetorch.devices import usable_cores
 from facetorch.errors import FacetorchError
 from facetorch.face import Faces, Features, Pose
 from facetorch.features.batches import by_parts
@@ -144,7 +145,7 @@ def _threads() -> Iterator[int]:
     before = utility.get_max_threads()
     utility.set_max_threads(1)
     try:
-        yield torch.get_num_threads()
+        yield usable_cores()
     finally:
         utility.set_max_threads(before)
 

@@ -25,7 +25,6 @@ class PatchChannel(Channel):
     sift: Sift = Field(default_factory=Sift)  # finds the points when `patches.frame` is `sift`
 
     stage_version: ClassVar[int] = 1  # covers the patches, the matcher, and SIFT for `patches.frame=sift`
-    uses_matcher: ClassVar[bool] = True
     unused_by_describe: ClassVar[tuple[str, ...]] = ("best",)
 
     @property
@@ -67,7 +66,6 @@ class SiftChannel(Channel):
     sift: Sift = Field(default_factory=Sift)
 
     stage_version: ClassVar[int] = 1  # covers SIFT and the matcher
-    uses_matcher: ClassVar[bool] = True
     needs_texture: ClassVar[bool] = True
     store_features: ClassVar[bool] = True
     unused_by_describe: ClassVar[tuple[str, ...]] = ("sift.best",)

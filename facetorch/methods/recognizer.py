@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from facetorch.checks import checked
-from facetorch.devices import in_batches, resolve_device
+from facetorch.devices import full_precision, in_batches, resolve_device
 from facetorch.errors import FacetorchError
 from facetorch.face import Faces, Features, numbered
 from facetorch.features.batches import joined
@@ -134,6 +134,7 @@ class Recognizer:
         if self.method.primary not in self.statistics:
             self.statistics = {}
 
+    @full_precision()
     def fit_channel(self, name: str, training: Training) -> Fitted:
         """What one channel learns, on the CPU."""
         channel = self.channels[name]
@@ -143,6 +144,7 @@ class Recognizer:
         return {part: value.detach().to("cpu", copy=True) for part, value in fitted.items()}
 
     @torch.no_grad()
+    @full_precision()
     def describe_channel(self, name: str, faces: Faces) -> Features:
         """One channel's features, in batches that fit the device."""
         channel = self.channels[name]
@@ -160,6 +162,7 @@ class Recognizer:
         return joined(in_batches(describe, len(faces), BATCH_FACES[self.device.type]), len(faces))
 
     @torch.no_grad()
+    @full_precision()
     def compare_channel(self, name: str, probes: Features, gallery: Features) -> Tensor:
         """One channel's distances, in as few calls as the device's memory allows."""
         if not probes.mask.any() or not gallery.mask.any():

@@ -7,7 +7,7 @@ from itertools import chain
 import torch
 from torch import Tensor
 
-from facetorch.devices import batch_size, even_size, in_batches, thread_pool
+from facetorch.devices import batch_size, even_size, in_batches, thread_pool, usable_cores
 from facetorch.face import Faces
 from facetorch.normalize.cloud import Cloud
 
@@ -19,7 +19,7 @@ BYTES_PER_SCAN = {"cpu": 900_000, "cuda": 2_000_000}  # a CPU's kernels hold the
 def map_batches(function: Callable[[list[Cloud]], Faces], clouds: list[Cloud], device: torch.device) -> Faces:
     """What `function(clouds)` would give if the device had room for them all."""
     # A CPU's batches are small, and their operations too short to spread over its cores; so several run at once.
-    cores = torch.get_num_threads()
+    cores = usable_cores()
     workers = min(cores, math.ceil(len(clouds) / LEAST_SCANS)) if device.type == "cpu" else 1
     order = sorted(range(len(clouds)), key=lambda i: -len(clouds[i]))
     batches = _batches([clouds[i] for i in order], device, workers)

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import max_pool2d, pad
 
 from facetorch.assets import FINDER_WEIGHTS
+from facetorch.devices import full_precision
 from facetorch.face import Batch
 from facetorch.networks.finder import (
     HEAD_CENTRE_MM,
@@ -28,6 +29,7 @@ from facetorch.normalize.rigid import rounded, shifted, turn_cosine
 
 Answer = TypeVar("Answer", bound=tuple)
 
+GPU_BATCH_PIXELS = 1 << 19  # of the views in one call of a network
 MOST_HEADS = 16  # in one scene
 LEAST_PEAK = -2.5  # the detector's logit from which a place is worth a look
 LEAST_LOGIT = -2.0  # the locator's from which it is worth another
@@ -115,8 +117,16 @@ def _look(points: Tensor, rows: Tensor, views: Tensor) -> Sightings:
     return Sightings(rounded(pose) @ views, answer.face_logit, size, strengths.amax(1) / strengths.amin(1), skin, views)
 
 
+@full_precision()
 def _answer(network: Callable[[Tensor], Answer], depth: Tensor) -> Answer:
-    """torch convolves a batch of one in another way, which rounds differently; so that is run twice over."""
-    with torch.autocast(depth.device.type, enabled=False):
-        answer = network(depth.expand(max(len(depth), 2), -1, -1))
-    return type(answer)(*(part[: len(depth)] for part in answer))
+    """The same bits in any batch, since a change in the last one can move a face by a step of its rounded pose.
+
+    cuDNN chooses its kernels by shape, so a GPU always gets the same number of views, made up with copies. On a CPU
+    only a batch of one is convolved in another way.
+    """
+    size = max(GPU_BATCH_PIXELS // depth.shape[1:].numel() if depth.is_cuda else len(depth), 2)
+    answers = []
+    for views in depth.split(size):
+        full = views if len(views) == size else torch.cat([views, views[:1].expand(size - len(views), -1, -1)])
+        answers.append(network(full))
+    return type(answers[0])(*(torch.cat(parts)[: len(depth)] for parts in zip(*answers, strict=True)))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from facetorch.checks import check, checked
-from facetorch.devices import full_precision, resolve_device, thread_pool
+from facetorch.devices import full_precision, resolve_device, thread_pool, usable_cores
 from facetorch.errors import FacetorchError
 from facetorch.face import Faces, Flaw, Status
 from facetorch.normalize import otsu, quality
@@ -35,7 +35,7 @@ def normalize(
     check("normalize: scans", scans, Sequence[Scan | Cloud | None])
     if not scans:
         raise FacetorchError("there are no scans to normalise")
-    with thread_pool(torch.get_num_threads()) as pool:
+    with thread_pool(usable_cores()) as pool:
         clouds = list(pool.map(_as_cloud, scans))
     return map_batches(lambda batch: _normalize(batch, settings, device), clouds, device)
 

@@ -17,6 +17,7 @@ import torch
 from facetorch.checks import checked
 from facetorch.datasets import Auto, Dataset, Record
 from facetorch.datasets.inputs import Data, records_of
+from facetorch.devices import usable_cores
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import SCAN_COLUMNS
 from facetorch.face import Flaw, Status
@@ -193,7 +194,7 @@ def _write_chart(
 
 def _in_threads(draw: Callable[[Any], Any], items: Sequence[Any], bar: Any) -> list[Any]:
     results = []
-    with ThreadPoolExecutor(min(torch.get_num_threads(), 8)) as pool, bar:
+    with ThreadPoolExecutor(min(usable_cores(), 8)) as pool, bar:
         for result in pool.map(draw, items):
             results.append(result)
             bar.update()

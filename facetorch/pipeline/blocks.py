@@ -8,7 +8,7 @@ a block, each leaves a strip of its rows in the run's checkpoint, and the merge 
 import time
 from collections.abc import Sequence
 from functools import partial
-from itertools import pairwise, product
+from itertools import compress, pairwise, product
 from math import ceil
 
 import numpy as np
@@ -18,6 +18,8 @@ from tqdm import tqdm
 
 from facetorch.devices import free_bytes, in_batches
 from facetorch.face import Features
+from facetorch.kernels import FORMS
+from facetorch.matching.api import MATCHER
 from facetorch.methods.recognizer import COHORT_SCANS, Recognizer, cohort_order
 from facetorch.pipeline.caching import describe_cached
 from facetorch.pipeline.runtime import Runtime
@@ -26,6 +28,7 @@ from facetorch.pipeline.stored import StoredScans
 from facetorch.storage.cache import Tensors
 from facetorch.storage.keys import key, settings_key, tensors_key
 
+ENTRY_FORMAT = 2
 TILE_SCANS = {"cpu": 256, "cuda": 1024}  # a block takes seconds
 TILE_BYTES = {"cpu": 512 << 20, "cuda": 1 << 30}
 MOST_HELD_CPU_BYTES = 3 << 29  # enough that describing the other tiles again takes a tenth of the time of matching them
@@ -40,7 +43,7 @@ class BlockedDistances:
         # By what was learnt, not from what: two fits on the same scans may differ in the sign of an axis.
         learnt = tensors_key(recognizer.fitted[name])
         self.features_key = key(settings_key(self.channel, self.channel.unused_by_describe), learnt)
-        self.key = key(settings_key(self.channel), learnt)
+        self.key = key(settings_key(self.channel), learnt, ENTRY_FORMAT)
         self.blocks: dict[Block, Tensors | None] = {}  # None until it is computed
         self._face_bytes = 0
 
@@ -48,6 +51,12 @@ class BlockedDistances:
     def seconds(self) -> float:
         """What describing and matching took, in whichever run or shard they were done."""
         return sum(float(block["seconds"]) for block in self.blocks.values() if block)
+
+    @property
+    def matchers(self) -> set[str]:
+        """The back ends of `facetorch.match` that gave the distances, likewise."""
+        used = (block["matchers"].tolist() for block in self.blocks.values() if block)
+        return {form for flags in used for form in compress(FORMS, flags)}
 
     def plan(self, probes: Sequence[int], gallery: Sequence[int]) -> None:
         for row, column in self._blocks_of(probes, gallery):
@@ -130,6 +139,7 @@ class BlockedDistances:
         if self._is_triangle(block):
             distances = distances.where(torch.ones_like(distances, dtype=torch.bool).triu(), distances.T)
         joined = {"distances": distances, "seconds": torch.stack([strip["seconds"] for strip in strips]).sum()}
+        joined["matchers"] = torch.stack([strip["matchers"] for strip in strips]).any(0)
         self.runtime.cache.put("scores", block_key, joined)
         return joined
 
@@ -142,9 +152,10 @@ class BlockedDistances:
             for tile in block:
                 if tile not in held:
                     held[tile] = self._describe(tile)
-            with self.runtime.timing("match"):
+            with self.runtime.timing("match"), MATCHER.recording() as used:
                 distances = self._compare(held[block[0]], held[block[1]], rows, self._is_triangle(block))
-            return {"distances": distances, "seconds": torch.tensor(time.perf_counter() - start, device="cpu")}
+            notes = {"seconds": time.perf_counter() - start, "matchers": [form in used for form in FORMS]}
+            return {"distances": distances} | {name: torch.tensor(note, device="cpu") for name, note in notes.items()}
 
         blocks = [block for block in self.blocks if block in missing and block[0] in tiles]
         for column in dict.fromkeys(column for _, column in blocks):

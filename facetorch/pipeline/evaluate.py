@@ -95,6 +95,8 @@ def run_experiment(experiment: Experiment, runtime: Runtime, out: Path | None = 
     scores = split.scores(fuse(recognizer, distances, scans, split), scans.records)
     seconds = dict(runtime.seconds, total=time.perf_counter() - start)
     info = run_info(experiment, recognizer, scans, split, runtime)
+    matchers = {form for blocks in distances.values() for form in blocks.matchers}
+    info["matcher"] = " and ".join(sorted(matchers)) or "the method's own"
     info["work"]["scoring_seconds"] = {name: blocks.seconds for name, blocks in distances.items()}
     rows = _rows(scans)
     info["findings"] |= add_findings(rows, split.leaks(scans.records))

@@ -14,10 +14,10 @@ from facetorch.datasets import synthetic
 from facetorch.datasets.record import Record
 from facetorch.degrade import Degrade
 from facetorch.degrade.records import is_degraded
+from facetorch.devices import usable_cores
 from facetorch.evaluation.protocols import Protocol
 from facetorch.evaluation.split import Split
 from facetorch.face import Status
-from facetorch.matching import backend_name
 from facetorch.methods.method import Method
 from facetorch.methods.recognizer import Recognizer
 from facetorch.metrics.groups import breakdown_groups
@@ -48,12 +48,6 @@ class Experiment:
         """Raise now for what would otherwise fail after the work."""
         breakdown_groups(self.protocol.split(self.records).scores({}, self.records), self.reporting.by)
 
-    def matcher(self, device: torch.device) -> str:
-        """The back end of `facetorch.match` on `device`, unless the method does not use it."""
-        if any(channel.uses_matcher for channel in self.method.channels.values()):
-            return backend_name(device)
-        return "the method's own"
-
 
 def run_info(
     experiment: Experiment, recognizer: Recognizer, scans: StoredScans, split: Split, runtime: Runtime
@@ -83,7 +77,6 @@ def run_info(
         "synthetic": any(type(r.reader).__module__.startswith(synthetic.__name__) for r in scans.records),
         "device": str(runtime.device),
         "device_name": device_name(runtime.device),
-        "matcher": experiment.matcher(runtime.device),
         "protocol_hash": experiment.protocol.split(experiment.records).hash(experiment.records),
         "fitted_on_test_data": on_test,
         "notes": notes,
@@ -99,5 +92,5 @@ def run_info(
 def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    threads = torch.get_num_threads()
+    threads = usable_cores()
     return f"{platform.machine()}, {threads} {'thread' if threads == 1 else 'threads'}"

@@ -12,7 +12,7 @@ import torch
 
 from facetorch.checks import checked
 from facetorch.datasets.record import Record
-from facetorch.devices import thread_pool
+from facetorch.devices import thread_pool, usable_cores
 from facetorch.errors import FacetorchError, ScanError
 from facetorch.face import Faces
 from facetorch.normalize import Cloud, Normalize, normalize, prepare, scan_reports
@@ -72,7 +72,7 @@ def face_batches(
     with runtime.timing("read"):
         loader = _Loader(identify(records, runtime.cache), settings or Normalize(), runtime)
     with (
-        thread_pool(torch.get_num_threads()) as readers,
+        thread_pool(usable_cores()) as readers,
         runtime.bar("read and normalise", len(records), "scan") as bar,
     ):
         for indices, found in loader.read_ahead(readers):

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from inspect import unwrap
 from pathlib import Path
 
 import pytest
@@ -19,7 +20,6 @@ from facetorch.features import heights, heights_gpu, patches
 from tests.features.surfaces import people
 
 torch.set_num_threads(1)  # the interpreter is not safe in threads
-heights_gpu.self_check(torch.device("cpu"))
 faces = people(2)
 faces.depth[1] *= 3
 for settings in patches.Patches(count=4), patches.Patches(count=3, samples=7, exact=False, sphere=False):
@@ -54,13 +54,13 @@ def test_the_kernel_compiles_for_an_h100_without_spills(tmp_path, monkeypatch):
 def test_the_check_refuses_a_wrong_kernel(device, monkeypatch):
     from facetorch.features import heights_gpu
 
-    monkeypatch.setattr(heights_gpu, "heights", lambda *case: heights.heights(*case) + 0.1)
+    monkeypatch.setattr(heights_gpu, "_launch", lambda *case: heights.heights(*case) + 0.1)
     with pytest.raises(AssertionError), torch.device("meta"):
-        heights_gpu.self_check(device)
+        unwrap(heights_gpu.self_check)(device, heights.EXACT_LOOKUPS)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_the_kernel_passes_its_check_on_this_gpu():
     from facetorch.features import heights_gpu
 
-    heights_gpu.self_check(torch.device("cuda", 0))
+    heights_gpu.self_check(torch.device("cuda", 0), heights.EXACT_LOOKUPS)

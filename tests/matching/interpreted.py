@@ -1,18 +1,21 @@
 """Tests of the Triton kernel on a CPU. test_triton.py runs them in a process with TRITON_INTERPRET=1."""
 
 from dataclasses import replace
+from inspect import unwrap
 
 import numpy as np
 import pytest
 import torch
 
 from facetorch import Features, match
-from facetorch.kernels import triton_fault
+from facetorch.kernels import Kernel, once_per_variant
 from facetorch.matching import gpu
+from facetorch.matching.api import MATCHER
 from tests.matching.oracle import greedy_scores
 from tests.matching.samples import integers, noise, ragged, smooth
 
 CPU = torch.device("cpu")
+SELF_CHECK = unwrap(gpu.self_check)
 ALWAYS_SHORT = replace(gpu.COSTS, search=0, project=0, refine=0, visit=1)
 
 
@@ -25,7 +28,7 @@ def assert_greedy(*arguments):
 @pytest.fixture
 def launches(monkeypatch):
     """The pairs and the short vectors' length of each launch. One with more than 3 pairs runs out of memory."""
-    assert triton_fault(gpu.__name__, CPU) == ""
+    monkeypatch.setattr(gpu, "self_check", lambda *variant: None)
     kernel, seen = gpu.match_pair, []
 
     class Cramped:
@@ -81,12 +84,43 @@ def test_a_pair_that_runs_out_of_patience_is_done_at_full_width(launches, monkey
     np.testing.assert_allclose(sums / 5, greedy_scores(a.values, b.values, 5)[0], rtol=1e-6)
 
 
-def test_the_check_tries_both_kinds_of_width(launches):
-    gpu.self_check(CPU)
-    assert launches == [(3, 96), (3, 32)]
+@pytest.mark.parametrize(("depth", "widths"), [(7, ()), (90, (32,))])
+def test_the_check_runs_the_very_variant_that_the_call_will(monkeypatch, depth, widths):
+    kernel, variants = gpu.match_pair, []
+
+    class Watched:
+        def __getitem__(self, grid):
+            def launch(*arguments, **sizes):
+                """Triton compiles for the constants, the arguments' types, and which pointers are aligned."""
+                kinds = [(x.dtype, x.data_ptr() % 16) if torch.is_tensor(x) else type(x) for x in arguments]
+                variants.append((sizes, kinds))
+                kernel[grid](*arguments, **sizes)
+
+            return launch
+
+    monkeypatch.setattr(gpu, "match_pair", Watched())
+    monkeypatch.setattr(gpu, "self_check", once_per_variant(SELF_CHECK))
+    a, b = (Features(smooth(2, count, depth), torch.ones(2, count, dtype=torch.bool))[1:] for count in (41, 35))
+    assert a.values.data_ptr() % 16
+    for _ in range(2):
+        gpu.pair_sums(a, b, torch.tensor([[0], [0]]), 5, replace(ALWAYS_SHORT, widths=widths))
+    assert len(variants) == 3 and variants[0] == variants[1] == variants[2] and variants[0][0]["SHORT"] == 32
 
 
-def test_the_check_refuses_a_wrong_kernel(monkeypatch):
-    monkeypatch.setattr(gpu, "SLACK", -3000.0)  # bounds that are too high
-    with pytest.raises(AssertionError):
-        gpu.self_check(CPU)
+def test_the_check_refuses_bounds_that_are_too_high(monkeypatch):
+    monkeypatch.setattr(gpu, "SLACK", -3000.0)
+    with pytest.raises(AssertionError), torch.device("meta"):
+        SELF_CHECK(CPU, 70, 70, 90, 32)
+
+
+def test_a_kernel_that_is_wrong_for_one_shape_is_caught_and_the_torch_form_gives_the_scores(monkeypatch):
+    sizes = gpu.launch_sizes
+    monkeypatch.setattr(gpu, "launch_sizes", lambda *shape: sizes(*shape) | {"ROW_LANES": 32})  # misses later rows
+    monkeypatch.setattr(gpu, "self_check", once_per_variant(SELF_CHECK))
+    monkeypatch.setattr(Kernel, "backend", lambda self, device: "triton")  # as on a GPU
+    with pytest.warns(UserWarning, match="failed its check"):
+        for count, form in (33, "torch"), (5, "triton"):
+            a, b = integers(1, count, 40), integers(1, count, 40, seed=1)
+            with MATCHER.recording() as used:
+                np.testing.assert_allclose(match(a, b, 4), greedy_scores(a, b, 4), rtol=1e-6)
+            assert used == {form}
