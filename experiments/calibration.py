@@ -22,11 +22,12 @@ from facetorch.cli.arguments import split_words
 from facetorch.cli.config import load_config
 from facetorch.datasets import Record
 from facetorch.face import Faces
-from facetorch.gallery import Gallery, Identification
+from facetorch.gallery import Gallery
 from facetorch.gallery.admission import Defect
 from facetorch.pipeline import load_faces
 
 TEXTURES = ("both", "gallery", "neither")  # which side has texture
+WORTH_CLAIMING = -2  # no claim passes with a larger `shape_distance`
 ANY = get_args(Defect)  # nobody is refused, so that each gallery has the size that was asked for
 
 
@@ -80,35 +81,29 @@ def trial(people: People, size: int, seed: int, args: argparse.Namespace, **sett
 
 
 def count(gallery: Gallery, genuine: Faces, subjects: list[str], strangers: Faces) -> Counter[str]:
-    people = gallery.people()
-    # A claim's threshold depends on how many scans the person has, and here on nothing else.
-    examples = {person.scans: person.subject for person in people}
-    by_scans = {scans: gallery.verify(name, strangers[:1]) for scans, name in examples.items()}
-    thresholds = {person.subject: by_scans[person.scans].threshold or 0 for person in people}
-
-    def claims(result: Identification) -> set[str]:
-        return {
-            candidate.subject for candidate in result.candidates if candidate.distance <= thresholds[candidate.subject]
-        }
-
-    top = max(50, len(people) // 10)  # far more than can pass
-    searches, own = (gallery.identify(faces, top=top) for faces in (strangers, genuine))
+    people = len(gallery.people())
+    top = max(50, people // 10)  # far more than can pass
+    searches, own = gallery.identify(strangers, top=top), gallery.identify(genuine, top=1)
+    near = [
+        (candidate.subject, row)
+        for row, result in enumerate(searches)
+        for candidate in result.candidates
+        if candidate.shape_distance < WORTH_CLAIMING
+    ]
     return Counter(
-        galleries=1,
-        calibrated=searches[0].threshold_basis == "calibrated",
         searches=len(searches),
         named=sum(result.subject is not None for result in searches),
-        claims=len(searches) * len(people),
-        accepted=sum(len(claims(result)) for result in searches),
+        claims=len(searches) * people,
+        accepted=sum(gallery.verify(subject, strangers[row : row + 1]).accepted for subject, row in near),
         probes=len(own),
         recognised=sum(result.subject == subject for result, subject in zip(own, subjects, strict=True)),
-        verified=sum(subject in claims(result) for result, subject in zip(own, subjects, strict=True)),
+        verified=sum(gallery.verify(subject, genuine[row : row + 1]).accepted for row, subject in enumerate(subjects)),
     )
 
 
 def table(sets: Sequence[People], args: argparse.Namespace, **settings: Any) -> None:
-    print("| People | Texture | Threshold | Strangers named | Impostors accepted | Recognised | Verified |")
-    print("|---|---|---|---|---|---|---|")
+    print("| People | Texture | Strangers named | Impostors accepted | Recognised | Verified |")
+    print("|---|---|---|---|---|---|")
     for size in args.sizes:
         totals: dict[str, Counter[str]] = defaultdict(Counter)
         for people in sets:
@@ -118,9 +113,8 @@ def table(sets: Sequence[People], args: argparse.Namespace, **settings: Any) -> 
         for texture, total in totals.items():
             shares = ("named", "searches", 2), ("accepted", "claims", 3), ("recognised", "probes", 1)
             cells = [f"{total[part] / total[whole]:.{digits}%} of {total[whole]:,}" for part, whole, digits in shares]
-            basis = "calibrated" if total["calibrated"] else "fallback"
             verified = f"{total['verified'] / total['probes']:.1%}"
-            print(f"| {size:,} | {texture} | {basis} | {' | '.join(cells)} | {verified} |", flush=True)
+            print(f"| {size:,} | {texture} | {' | '.join(cells)} | {verified} |", flush=True)
 
 
 def parser() -> argparse.ArgumentParser:
@@ -139,7 +133,7 @@ def main() -> None:
     args = parser().parse_intermixed_args()
     paths, overrides = split_words(args.words)
     synthetic = [] if paths else [f"dataset.people={max(args.sizes) + 150}", "dataset.seed=5"]
-    config = load_config(["method=lattice", *synthetic, *overrides])
+    config = load_config(["method=learned", *synthetic, *overrides])
     work, sets = config.start(progress=True), []
     for path in paths or [None]:  # type: ignore[list-item]
         records = config.dataset.records(path)

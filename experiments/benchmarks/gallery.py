@@ -1,10 +1,9 @@
 """Searching and changing a large gallery, and the start-up of `facetorch identify`.
 
-Enrolling 10,000 people takes minutes, so the large gallery is made of copies of a small one's stored scans under other
-names. No time here depends on what the faces look like; experiments/calibration.py measures what does.
+Normalising 100,000 scans takes most of an hour, so all but a few of the large gallery's people are random embeddings,
+with no stored face. No time here depends on what faces look like; experiments/calibration.py measures what does.
 """
 
-import secrets
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,69 +14,57 @@ from experiments.benchmarks.harness import Row, Timing, main, timed, timed_pytho
 from experiments.benchmarks.inputs import write_frgc
 from facetorch.datasets import Auto
 from facetorch.gallery import Gallery
-from facetorch.gallery.cohorts import Counts, fit_cohort
-from facetorch.gallery.schema import StoredScan
-from facetorch.gallery.segments import SEGMENT_SCANS
-from facetorch.gallery.storage import Storage
+from facetorch.gallery.folder import Folder
+from facetorch.gallery.templates import Embeddings, from_bytes, rows_of, to_bytes
 
-SEARCH_S, START_UP_S = 0.5, 2
+OPEN_S, SEARCH_S, SEARCH_BYTES, START_UP_S = 1.2, 0.2, 10**9, 3
 
 
-def inflate(path: Path, people: int) -> None:
-    """Add copies until there are `people`, as if the gallery had been fitted and calibrated at that size."""
-    storage = Storage(path)
-    contents = storage.existing()
-    real, segments, features = contents.enrolled, list(contents.index.segments), dict(contents.derived.features)
-
-    def copy(number: int) -> StoredScan:
-        scan = real[number % len(real)]
-        face = scan.face.model_copy(update={"name": f"{secrets.token_hex(8)}.face.gz"})
-        (contents.folder.data / face.name).hardlink_to(contents.folder.data / scan.face.name)
-        return scan.model_copy(update={"subject": f"copy {number}", "digest": secrets.token_hex(7), "face": face})
-
-    described = contents.features_of(real)
-    for start in range(len(real), people, SEGMENT_SCANS):
-        numbers = range(start, min(start + SEGMENT_SCANS, people))
-        segments.append(contents.write_roster([copy(number) for number in numbers]))
-        rows = [number % len(real) for number in numbers]
-        features[segments[-1].name] = contents.write_features({name: part[rows] for name, part in described.items()})
-    contents = contents.changed(segments=tuple(segments))
-    cohort = tuple(scan.face.name for scan in fit_cohort(contents.scans))
-    state = {"features": features, "fitted_on": cohort, "calibrated_at": tuple(Counts.of(contents.scans))}
-    storage.commit(contents.changed(derived=contents.derived.model_copy(update=state)))
-
-
-def files(path: Path) -> dict[tuple[Path, int], int]:
-    return {(file, file.stat().st_mtime_ns): file.stat().st_size for file in path.rglob("*") if file.is_file()}
+def inflate(path: Path, count: int) -> None:
+    """Add `count` distinct people."""
+    random = torch.Generator().manual_seed(0)
+    with Folder(path).writing(large=True) as database:
+        like = from_bytes([database.get("embeddings", 1)])
+        for number in range(count):
+            if number % 1000 == 0:
+                templates = {
+                    name: Embeddings.of(
+                        torch.randn(1000, part.vectors.shape[1], generator=random), part.quality, part.gain
+                    )
+                    for name, part in like.items()
+                }
+            content = to_bytes(rows_of(templates, slice(number % 1000, number % 1000 + 1)))
+            scan = database.add_scan(f"made up {number}", False, "", number, True)
+            database.put("embeddings", scan.id, content)
+            database.put_template(scan.person, scan.subject, content)
 
 
 def measure(device: torch.device, quick: bool) -> Iterator[Row]:
-    seeds, people = (20, 1000) if quick else (100, 10_000)
-    records = Auto(people=seeds + 8, scans_per_person=2, resolution=640).records(None)
+    seeds, people = (16, 1000) if quick else (100, 100_000)
+    records = Auto(people=seeds + 1, scans_per_person=2, resolution=640).records(None)
     scans, probes = [record.read() for record in records[::2]], records[1::2]
     names = [record.subject for record in records[::2]]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "gallery"
         gallery = Gallery(path, device=str(device))
         timing = timed(lambda: gallery.enroll(scans[:seeds], names[:seeds]), device, 1, warm_up=False)
-        yield Row(f"Enrol {seeds} people: normalise, fit, calibrate and store", "scans", seeds, timing)
+        yield Row(f"Enrol {seeds} people: normalise, embed and store", "scans", seeds, timing)
 
         file = next(write_frgc(Path(folder) / "probe", probes[:1]).glob("*.abs.gz"))
-        inflate(path, people)
+        inflate(path, people - seeds)
         probe, many = probes[0].read(), [record.read() for record in probes[:16]]
+        timing = timed(lambda: Gallery(path, device=str(device)).identify([]), device)
+        met = None if quick else timing.seconds < OPEN_S and timing.peak_bytes < SEARCH_BYTES
+        yield Row(f"Open a gallery of {people:,} people", "galleries", 1, timing, target="about 1 s, 1 GB", met=met)
         timing = timed(lambda: gallery.identify(probe), device, 5)
         met = None if quick else timing.seconds < SEARCH_S
-        name = f"Search {people:,} people with a 640x480 scan, gallery open"
-        yield Row(name, "searches", 1, timing, target=f"{SEARCH_S} s", met=met)
+        yield Row("Search it with a 640x480 scan", "searches", 1, timing, target=f"{SEARCH_S} s", met=met)
         yield Row("The same, 16 scans at once", "searches", 16, timed(lambda: gallery.identify(many), device, 1, False))
-        yield Row("Verify a claim among them", "claims", 1, timed(lambda: gallery.verify(names[0], probe), device))
-
-        before, newcomers = files(path), iter(zip(scans[seeds:], names[seeds:], strict=True))
-        timing = timed(lambda: gallery.enroll(*next(newcomers)), device, 1, warm_up=False)
-        written = sum(size for stamp, size in files(path).items() if stamp not in before)
-        yield Row(
-            f"Enrol one more: writes {written / 1e6:.2f} of {sum(before.values()) / 1e6:,.0f} MB", "scans", 1, timing
-        )
+        yield Row("Verify a claim", "claims", 1, timed(lambda: gallery.verify(names[0], probe), device))
+        if gallery.identify(probe)[0].subject != names[0]:
+            raise RuntimeError("the search did not name the probe's person")
+        yield Row("Enrol one more", "scans", 1, timed(lambda: gallery.enroll(scans[-1], names[-1]), device, 1, False))
+        yield Row("Remove one", "people", 1, timed(lambda: gallery.remove(names[1]), device, 1, False))
 
         def best_of_two(*words: object) -> Timing:
             return min((timed_python(*words) for _ in range(2)), key=lambda run: run.seconds)

@@ -1,7 +1,8 @@
 """Frozen data that real results depend on, kept apart from the simulation so that editing it cannot change them.
 
 `finder.safetensors` and `descriptor.safetensors` hold the weights of the face finder and of the learned method;
-docs/reference/training.md says how they were trained.
+docs/reference/training.md says how they were trained. `strangers.safetensors` holds the constants of the
+galleries' thresholds, which `python -m experiments.strangers` measures for those weights.
 
 The other three come from the synthetic heads of facetorch's first release (commit 0fa1897), and show no real person:
 
@@ -27,6 +28,7 @@ from facetorch.scan import Scan
 
 FINDER_WEIGHTS = Path(__file__).with_name("finder.safetensors")
 DESCRIPTOR_WEIGHTS = Path(__file__).with_name("descriptor.safetensors")
+STRANGERS = Path(__file__).with_name("strangers.safetensors")
 
 
 def mean_face() -> Scan:

@@ -160,26 +160,33 @@ command.add_argument(
     choices=("doubtful", "covered", "size", "several"),
     help="enrol faces that would be refused for this, such as size for children; it can be repeated",
 )
-command.add_argument("--refit", action="store_true", help="first make the fit, features and calibration again")
+command.add_argument("--refit", action="store_true", help="first make the templates, and any fit, again")
 command.epilog = """examples:
   facetorch enroll staff scans/                       a folder with one subfolder per person
   facetorch enroll staff new.ply --subject "Ada"      one more scan
   facetorch enroll frgc FRGC dataset=frgc method=mian the first enrolment fixes the method
-  facetorch enroll staff --refit                      after an upgrade, or to learn from everyone again"""
+  facetorch enroll staff --refit                      after an upgrade"""
 
 command = Command("identify", "galleries", "who is in these scans, or unknown")
 command.add_gallery()
 command.add_words("SCAN", "scan files, and how to read them", fewest=1)
 command.add_threshold("--fpir", "the share of searches by strangers that may name someone (by default, 0.01)")
 command.add_argument("--top", type=int, metavar="K", help="how many candidates to list (by default, 5)")
+command.add_argument("--together", action="store_true", help="the scans are frames of one person: give one answer")
 command.epilog = "The exit status is 1 if a scan failed. A stranger is not a failure."
 
 command = Command("verify", "galleries", "accept or reject the claim that a scan shows a person")
 command.add_gallery()
 command.add_argument("subject", metavar="SUBJECT", help="who the scan is claimed to show")
-command.add_words("SCAN", "a scan file, and how to read it", fewest=1, most=1)
+command.add_words("SCAN", "a scan file or several frames, and how to read them", fewest=1)
 command.add_threshold("--far", "the share of impostors' claims that may be accepted (by default, 0.001)")
 command.epilog = "The exit status is 0 if the claim is accepted, 3 if it is rejected, and 1 if the scan failed."
+
+command = Command("calibrate", "galleries", "set a gallery's thresholds by labelled scans of your own")
+command.add_gallery()
+command.add_words("DATA", "a manifest, a folder or a database of ten people or more, and how to read them")
+command.add_argument("--reset", action="store_true", help="go back to the shipped thresholds")
+command.epilog = "The people need not be enrolled. The gallery keeps four numbers, and none of their faces."
 
 command = Command("people", "galleries", "list a gallery's people")
 command.add_gallery(loads_method=False)

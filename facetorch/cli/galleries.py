@@ -1,4 +1,4 @@
-"""The gallery commands: `enroll`, `identify`, `verify`, `people` and `remove`."""
+"""The gallery commands: `enroll`, `identify`, `verify`, `calibrate`, `people` and `remove`."""
 
 import json
 import sys
@@ -45,28 +45,45 @@ def enroll(args: Namespace) -> int:
 
 def identify(args: Namespace) -> int:
     gallery, _ = _open(args, args.overrides)
-    results = gallery.identify(args.paths, **_given(args, "fpir", "threshold", "top"))
+    results = gallery.identify(args.paths, together=args.together, **_given(args, "fpir", "threshold", "top"))
     lines = []
     for result in results:
         if result.status != "failed":
-            lines.append(f"{result.path}: {'unknown' if result.subject is None else f'is {result.subject}'}")
+            lines.append(f"{_scans(result)}: {'unknown' if result.subject is None else f'is {result.subject}'}")
             lines += [f"  {candidate.distance:7.2f}  {candidate.subject}" for candidate in result.candidates]
-            lines.append(f"  {_threshold(result, 'searches by strangers')}")
+            lines += [f"  {_threshold(result, 'searches by strangers')}", *_refusal(result)]
     _print(args, results, lines + _counted(results))
     return _report_problems(results)
 
 
 def verify(args: Namespace) -> int:
     gallery, _ = _open(args, args.overrides)
-    result = gallery.verify(args.subject, args.paths[0], **_given(args, "far", "threshold"))
+    result = gallery.verify(args.subject, args.paths, **_given(args, "far", "threshold"))
     if result.status == "failed":
         _print(args, result, [])
         return _report_problems([result])
-    verdict = f"{result.path}: {'accepted' if result else 'rejected'} as {result.subject}"
+    verdict = f"{_scans(result)}: {'accepted' if result else 'rejected'} as {result.subject}"
     distance = f"  distance {result.distance:.2f}, {_threshold(result, 'claims by impostors')}"
-    _print(args, result, [verdict, distance, *_counted([result])])
+    _print(args, result, [verdict, distance, *_refusal(result), *_counted([result])])
     _report_problems([result])
     return 0 if result else REJECTED
+
+
+def calibrate(args: Namespace) -> int:
+    if bool(args.paths) == args.reset:
+        raise FacetorchError("give GALLERY and then either DATA, labelled scans of ten people or more, or --reset")
+    gallery, dataset = _open(args, args.overrides)
+    if args.reset:
+        gallery.reset_calibration()
+        _print(args, {}, [gallery.summary()])
+        return 0
+    found = gallery.calibrate(args.paths, dataset=dataset)
+    lines = [f"Calibrated on {found.scans:,} scans of {found.people:,} people. For 0.1% of claims by impostors:"]
+    for name, threshold in found.thresholds.items():
+        channels = "shape and texture" if name == "fused" else name
+        lines.append(f"  threshold {threshold:.2f} on {channels}; as shipped, {found.shipped_thresholds[name]:.2f}")
+    _print(args, found, [*lines, gallery.summary()])
+    return _report_problems(found.failures)
 
 
 def people(args: Namespace) -> int:
@@ -136,12 +153,18 @@ def _report_problems(results: Sequence[Any]) -> int:
     return FAILED if failed else 0
 
 
+def _scans(decision: Decision) -> str:
+    return decision.path if decision.frames == 1 else f"{decision.frames} frames from {decision.path} on"
+
+
+def _refusal(decision: Decision) -> list[str]:
+    """A line that says why a distance that passes names nobody, if so."""
+    return [f"  {decision.reason}"] if decision.reason else []
+
+
 def _threshold(decision: Decision, of: str) -> str:
     """`of` says what the error rate is a share of."""
-    basis = {
-        "calibrated": f"calibrated for {100 * (decision.error_rate or 0):g}% of {of}",
-        "fallback": "the fallback: too few people to calibrate",
-        "given": "given",
-    }
+    rate = f"for {100 * (decision.error_rate or 0):g}% of {of}"
+    basis = {"calibrated": f"calibrated {rate}", "own": f"calibrated on your own scans {rate}", "given": "given"}
     channels = " and ".join(decision.channels)
     return f"threshold {decision.threshold:.2f} on {channels}, {basis[str(decision.threshold_basis)]}"

@@ -9,11 +9,11 @@ from facetorch.cli.config import load_config
 from facetorch.cli.schema import METHOD_INPUTS
 from facetorch.datasets import Dataset
 from facetorch.errors import FacetorchError
-from facetorch.gallery.recipe import ABOUT_FILES, build
-from facetorch.gallery.storage import Storage
+from facetorch.gallery.folder import Folder
+from facetorch.gallery.recipe import ABOUT_FILES, Recipe, build
 from facetorch.storage.keys import within
 
-DEFAULT_METHOD = "lattice"
+DEFAULT_METHOD = "learned"
 METHOD_KEYS = ("method", *METHOD_INPUTS)
 
 
@@ -26,10 +26,10 @@ def gallery_settings(
     if unused:
         load_config(lines, config_dir)  # a misspelt key gets its own message
         raise FacetorchError(f"{unused[0]}: galleries do not use this setting")
-    contents = Storage(path).latest()
-    recipe = contents.index.recipe if contents else None
+    folder = Folder(path)
+    recipe = folder.read(Recipe.of) if folder.exists() else None
     sets_method = recipe is None or any(within(key, METHOD_KEYS) for key in keys)
-    first = [f"method={(recipe and recipe.name) or DEFAULT_METHOD}"] if sets_method else []
+    first = [f"method={_method_name(recipe)}"] if sets_method else []
     config = load_config([*first, *lines], config_dir)
 
     settings: dict[str, Any] = {"normalize": config.normalize, "reader": config.dataset.reader}
@@ -44,6 +44,14 @@ def gallery_settings(
             stored = build(recipe.reader, allowed)
             settings["reader"] = _updated(stored, config.dataset.reader, keys, "dataset.reader.")
     return settings, config.dataset.model_copy(update={"reader": settings["reader"]})
+
+
+def _method_name(recipe: Recipe | None) -> str:
+    """A gallery that was made in Python has no name for its method, so it is guessed from its primary channel."""
+    if recipe is None:
+        return DEFAULT_METHOD
+    is_lattice = "LatticeChannel" in str(recipe.method.get("shape"))
+    return recipe.name or ("lattice" if is_lattice else DEFAULT_METHOD)
 
 
 def _updated(stored: Any, typed: Any, keys: Sequence[str], prefix: str) -> Any:

@@ -1,6 +1,7 @@
-"""Deciding which scans of an enrolment go in, and storing their faces."""
+"""Deciding which scans of an enrolment go in, and storing them."""
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import Literal
 
 import torch
@@ -8,20 +9,20 @@ import torch
 from facetorch.datasets import Record
 from facetorch.errors import FacetorchError
 from facetorch.face import Faces, Flaw
-from facetorch.gallery.contents import Contents
+from facetorch.gallery.database import Database, StoredScan
 from facetorch.gallery.inputs import Labelled, normalized, path_of
 from facetorch.gallery.results import Enrolment, findings_of
-from facetorch.gallery.schema import StoredScan
-from facetorch.methods.method import Method
-from facetorch.normalize import Normalize
+from facetorch.gallery.search import Query, Search
+from facetorch.gallery.templates import from_bytes, rows_of, to_bytes
+from facetorch.gallery.updating import Updater
 from facetorch.normalize.reports import SCALE_ADVICE, WARNINGS
-from facetorch.pipeline.runtime import Runtime
 from facetorch.report.formats import printable
 
 Defect = Literal["doubtful", "covered", "size", "several"]
 
 CORE_MM = 50, 60  # half the width and height of the oval round the nose tip that holds the eyes and the mouth
 RIM_MM = 20  # the crop is a sphere, so the face falls out of it before the image ends
+COMPARED_AT_ONCE = 64  # new scans, with everybody
 MOST_COVERED, MOST_MISSING = 0.05, 0.25  # of that oval; sunglasses cover about a fifth
 
 
@@ -34,11 +35,9 @@ def _core_shares(face: Faces) -> tuple[float, float]:
     return float(face.covered[0, core].float().mean()), float((~face.mask[0, core]).float().mean())
 
 
-def _refusal(face: Faces, settings: Normalize, accept: Collection[Defect]) -> str:
-    """Why one face is unfit to be enrolled, or nothing. A stranger who shares its defect could be taken for it."""
+def _refusal(face: Faces, accept: Collection[Defect]) -> str:
+    """Why one face is unfit to be enrolled, or nothing."""
     flaws, (covered, missing) = Flaw(int(face.flaws[0])), _core_shares(face)
-    if settings.pose == "otsu" and Flaw.MISFIT in flaws:  # by design its crop may lie off the nose, in any scan
-        flaws, missing = flaws & ~Flaw.MISFIT, 0
     defects: dict[Defect, str] = {}
     if doubts := [WARNINGS[flaw] for flaw in (Flaw.UNSURE, Flaw.MISFIT, Flaw.PROPORTIONS) if flaw in flaws]:
         defects["doubtful"] = f"the face is doubtful, as `facetorch inspect` shows: {', and '.join(doubts)}"
@@ -57,8 +56,8 @@ def _refusal(face: Faces, settings: Normalize, accept: Collection[Defect]) -> st
     return f"{'; '.join(defects[name] for name in refused)}. To enrol it as it is, give {options}"
 
 
-def _check_spellings(contents: Contents, subjects: Sequence[str]) -> None:
-    spellings = {scan.subject.casefold(): scan.subject for scan in contents.scans}
+def _check_spellings(database: Database, subjects: Sequence[str]) -> None:
+    spellings = {scan.subject.casefold(): scan.subject for scan in database.scans}
     for subject in subjects:
         other = spellings.setdefault(subject.casefold(), subject)
         if other != subject:
@@ -69,39 +68,38 @@ def _check_spellings(contents: Contents, subjects: Sequence[str]) -> None:
 
 
 def admit(
-    contents: Contents,
-    scans: Sequence[Labelled],
-    method: Method,
-    settings: Normalize,
-    runtime: Runtime,
-    accept: Collection[Defect],
+    database: Database, scans: Sequence[Labelled], updater: Updater, accept: Collection[Defect]
 ) -> Iterator[tuple[int, Enrolment, StoredScan | None]]:
-    """For each item: its place, what became of it, and its entry if its face was written."""
+    """For each item: its place, what became of it, and its row if it was stored."""
     items, subjects, guessed = zip(*scans, strict=True)
-    _check_spellings(contents, subjects)
+    _check_spellings(database, subjects)
+    method, embedder = updater.setup.method, updater.prepare(database)
     roles = [item.role if isinstance(item, Record) else "" for item in items]
     unwanted = {"probe": "its role is probe"}
     if not method.learns:
-        unwanted["train"] = "its role is train, and this method learns nothing"
+        unwanted["train"] = "its role is train, and this method learns nothing from a gallery"
     for place, role in enumerate(roles):
         if role in unwanted:
             yield place, Enrolment(path_of(items[place]), subjects[place], "skipped", unwanted[role]), None
 
     wanted = [place for place, role in enumerate(roles) if role not in unwanted]
-    owners = {scan.digest: scan.subject for scan in contents.scans}
+    owners = {scan.digest: scan.subject for scan in database.scans}
     people = set(owners.values())
-    present = {(scan.digest, scan.train) for scan in contents.scans}
-    for batch in normalized([items[place] for place in wanted], settings, runtime):
+    present = {(scan.digest, scan.train) for scan in database.scans}
+    for batch in normalized([items[place] for place in wanted], updater.setup.normalize, updater.runtime):
+        templates = embedder.embed(batch.frontal)
         for row, (at, report) in enumerate(zip(batch.places, batch.reports, strict=True)):
             place, reason, findings = wanted[at], report["reason"], findings_of(report)
-            path, subject, train = path_of(items[place]), subjects[place], roles[place] == "train"
-            digest, textured = f"{int(batch.faces.digest[row]):016x}", bool(batch.faces.textured[row])
+            item, subject, train = items[place], subjects[place], roles[place] == "train"
+            face, frontal, path = batch.faces[row : row + 1], batch.frontal[row : row + 1], path_of(item)
+            digest, textured = int(face.digest), bool(face.textured)
             if not reason and method.channels[method.primary].needs_texture and not textured:
                 reason = "it has no texture, and this method needs it"
+            if not reason and not train and not templates["shape"].present[row]:
+                reason = "too little of the face is left to compare, as `facetorch inspect` shows"
             if not reason and not train and (digest, train) not in present:
-                item = items[place]
                 chosen = not isinstance(item, Faces) and item.nose is not None  # a nose says which face is meant
-                reason = _refusal(batch.faces[row : row + 1], settings, [*accept, "several"] if chosen else accept)
+                reason = _refusal(frontal, [*accept, "several"] if chosen else accept)
             if not reason and guessed[place] and subject in people and digest not in owners:
                 reason = f"somebody is already enrolled as {subject!r}, its file's name; say whose it is with --subject"
             if not reason and owners.setdefault(digest, subject) != subject:
@@ -109,16 +107,35 @@ def admit(
             if reason:
                 yield place, Enrolment(path, subject, "failed", reason, **findings), None
             elif (digest, train) in present:
-                yield (
-                    place,
-                    Enrolment(path, subject, "duplicate", "these points are already enrolled", **findings),
-                    None,
-                )
+                reason = "these points are already enrolled"
+                yield place, Enrolment(path, subject, "duplicate", reason, **findings), None
             else:
                 present.add((digest, train))
                 people.add(subject)
-                face = contents.write_face(batch.faces, row)
-                entry = StoredScan(
-                    subject=subject, train=train, source=printable(path), digest=digest, textured=textured, face=face
-                )
-                yield place, Enrolment(path, subject, "training" if train else "enrolled", **findings), entry
+                stored = database.add_scan(subject, train, printable(path), digest, textured)
+                database.put_face(stored, face)
+                if batch.frontal is not batch.faces:
+                    database.put_face(stored, frontal, "frontal_faces")
+                if not train:
+                    database.put("embeddings", stored.id, to_bytes(rows_of(templates, [row])))
+                yield place, Enrolment(path, subject, "training" if train else "enrolled", **findings), stored
+
+
+def matches(database: Database, search: Search, new: Sequence[StoredScan], rate: float) -> dict[int, str]:
+    """By scan: somebody else whom it would be taken for. A share `rate` of whole enrolments finds one by chance."""
+    found, places = {}, {subject: place for place, subject in enumerate(search.subjects)}
+    for start in range(0, len(new), COMPARED_AT_ONCE):
+        scans = new[start : start + COMPARED_AT_ONCE]
+        distances = search.distances(from_bytes([database.get("embeddings", scan.id) for scan in scans]))
+        for row, scan in enumerate(scans):
+            to_others = {name: values[row] for name, values in distances.items()}
+            for values in to_others.values():
+                values[places[scan.subject]] = torch.nan
+            if other := search.decide(to_others, Query(None, rate / len(new), None, 1)).subject:
+                found[scan.id] = other
+    return found
+
+
+def with_match(outcome: Enrolment, other: str) -> Enrolment:
+    warning = f"it matches {other!r}; if that is the same person, remove one of the two names"
+    return replace(outcome, matches=other, warning="; ".join(filter(None, [outcome.warning, warning])))

@@ -3,6 +3,8 @@
 import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +13,7 @@ from facetorch.datasets import Dataset, Record
 from facetorch.datasets.names import stem, subject_text
 from facetorch.errors import FacetorchError
 from facetorch.face import Faces
+from facetorch.gallery.frontal import frontal_settings, renormalized
 from facetorch.io import FileReader
 from facetorch.normalize import Normalize, normalize, scan_reports
 from facetorch.pipeline.faces import BATCH_SCANS, face_batches
@@ -36,6 +39,7 @@ class Labelled(NamedTuple):
 class Normalized(NamedTuple):
     places: Sequence[int]  # among the items
     faces: Faces
+    frontal: Faces  # for the learned descriptors; the same object if `faces` serve
     reports: Sequence[dict[str, Any]]  # rows of scans.csv; the `reason` is empty for a scan that has a face
 
 
@@ -116,22 +120,24 @@ def _check_grids(given: Sequence[Faces], expected: Faces) -> None:
 
 def normalized(items: Sequence[Item], settings: Normalize, runtime: Runtime) -> Iterator[Normalized]:
     """Every item once, in bounded memory. `runtime` has no cache, so no copy of a face is left behind."""
-
-    def places(kind: type) -> list[int]:
-        return [place for place, item in enumerate(items) if isinstance(item, kind)]
-
-    if records := places(Record):
-        for batch in face_batches([items[place] for place in records], settings, runtime):  # type: ignore[misc]
-            yield Normalized([records[i] for i in batch.indices], batch.faces, batch.rows)
     if ready := [item for item in items if isinstance(item, Faces)]:
         _check_grids(ready, normalize([None], settings))
-    size = BATCH_SCANS[runtime.device.type]
-    for kind in Scan, Faces:
-        waiting = places(kind)
-        for start in range(0, len(waiting), size):
-            part: list = [items[place] for place in waiting[start : start + size]]
-            faces = (normalize(part, settings, runtime.device) if kind is Scan else Faces.cat(part)).to("cpu")
-            reports = scan_reports(faces)
+    second, size = frontal_settings(settings), BATCH_SCANS[runtime.device.type]
+    for kind in Record, Scan, Faces:
+        places = [place for place, item in enumerate(items) if isinstance(item, kind)]
+        chosen: list = [items[place] for place in places]
+        if kind is Record and chosen:
+            again = face_batches(chosen, second, replace(runtime, progress=False)) if second else repeat(None)
+            for batch, other in zip(face_batches(chosen, settings, runtime), again, strict=bool(second)):
+                yield Normalized([places[i] for i in batch.indices], batch.faces, (other or batch).faces, batch.rows)
+            continue
+        for start in range(0, len(chosen), size):
+            part = chosen[start : start + size]
             if kind is Scan:
-                reports = [with_warnings(report, scan.warnings) for report, scan in zip(reports, part, strict=True)]
-            yield Normalized(waiting[start : start + size], faces, reports)
+                faces = normalize(part, settings, runtime.device).to("cpu")
+                frontal = normalize(part, second, runtime.device).to("cpu") if second else faces
+                reports = list(map(with_warnings, scan_reports(faces), [scan.warnings for scan in part]))
+            else:
+                faces = Faces.cat(part).to("cpu")
+                frontal, reports = renormalized(faces, runtime.device) if second else faces, scan_reports(faces)
+            yield Normalized(places[start : start + size], faces, frontal, reports)

@@ -6,19 +6,39 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, Self
 
+from pydantic import Field
+
 from facetorch.datasets import Dataset
 from facetorch.errors import FacetorchError, SettingError
-from facetorch.gallery.schema import Recipe
+from facetorch.gallery.database import Database, damaged
 from facetorch.io import FileReader
-from facetorch.methods.lattice import LATTICE
+from facetorch.methods.learned import LEARNED
 from facetorch.methods.method import Method
 from facetorch.normalize import Normalize
 from facetorch.settings import Settings
-from facetorch.storage.keys import flatten, plain
+from facetorch.storage.keys import differing, flatten, plain
 
 OWN_MODULES = r"facetorch\.(methods|features|normalize|io|datasets)(\.[a-z]\w*)*"
 ABOUT_FILES = ("units", "up", "front", "max_residual_mm")  # fields of `Normalize` that may differ from scan to scan
 ADVICE = "leave out the method's and the normalisation's settings to use the stored ones, or enrol into a new gallery"
+
+
+class Recipe(Settings):
+    """Settings as JSON, with each class named by `_target_`."""
+
+    name: str = Field(default="", pattern=r"^[\w-]*$")  # the command line's `method=`, if it made the gallery
+    method: dict[str, Any]
+    normalize: dict[str, Any]
+    reader: dict[str, Any]
+
+    @classmethod
+    def of(cls, database: Database) -> Self | None:
+        """None until a first scan is stored."""
+        stored = database.setting("recipe")
+        try:
+            return None if stored is None else cls(**stored)
+        except (SettingError, TypeError) as error:
+            raise damaged(database.path, "its recipe cannot be read") from error
 
 
 @dataclass(frozen=True)
@@ -31,7 +51,7 @@ class Setup:
 
     @classmethod
     def new(cls, method: Method | None, normalize: Normalize | None, reader: FileReader | None) -> Self:
-        method = method or LATTICE
+        method = method or LEARNED
         return cls(method, _pinned(normalize or method.default_normalize), reader or FileReader())
 
     @classmethod
@@ -108,6 +128,6 @@ def _check_agree(group: str, stored: Settings, given: Settings) -> None:
     """Refuse settings with which new faces or features would not be comparable to the stored ones."""
     ours, theirs = (flatten({group: plain(settings)}) for settings in (stored, given))
     free = [f"normalize.{name}" for name in ABOUT_FILES]
-    for key in ours | theirs:
-        if ours.get(key) != theirs.get(key) and key not in free:
+    for key in differing(ours, theirs):
+        if key not in free:
             raise FacetorchError(f"it was made with {key}={ours.get(key)}, not {theirs.get(key)}; {ADVICE}")

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-from facetorch.gallery.schema import StoredScan
+from facetorch.gallery.database import StoredScan
 
-Basis = Literal["calibrated", "fallback", "given"]
+Basis = Literal["calibrated", "own", "given"]  # as shipped, on the user's own scans, or by the caller
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +30,7 @@ class Enrolment(Findings):
     subject: str
     status: Literal["enrolled", "training", "duplicate", "skipped", "failed"]
     reason: str = ""
+    matches: str | None = None  # somebody enrolled under another name, whom a search with this scan would name
 
 
 @dataclass(frozen=True)
@@ -50,15 +51,19 @@ class Person:
 @dataclass(frozen=True)
 class Candidate:
     subject: str
-    distance: float  # of their nearest scan, in standard deviations from that between two people; lower is more alike
+    distance: float  # in standard deviations from that between two people; lower is more alike
+    shape_distance: float  # likewise, of the learned shape by itself
+    method_distance: float | None = None  # with another method than the learned one: its `fused`, of their nearest scan
 
 
 @dataclass(frozen=True, kw_only=True)
 class Decision(Findings):
     path: str
     status: Literal["ok", "failed"] = "ok"
-    reason: str = ""  # why the scan failed
+    reason: str = ""  # why the scan failed, or why a distance that passes is not enough
+    frames: int = 1  # the scans that went into it; `path` is the first that was given
     threshold: float | None = None  # the largest distance that is accepted
+    shape_threshold: float | None = None  # the largest `shape_distance` that is accepted
     threshold_basis: Basis | None = None
     error_rate: float | None = None  # that the threshold is calibrated for
     channels: tuple[str, ...] = ()  # that were compared
@@ -77,6 +82,19 @@ class Verification(Decision):
     subject: str
     accepted: bool = False
     distance: float | None = None
+    shape_distance: float | None = None
+    method_distance: float | None = None
 
     def __bool__(self) -> bool:
         return self.accepted
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """What a calibration on the user's own scans found. The thresholds are for a claim at the default rate."""
+
+    people: int
+    scans: int
+    failures: tuple[Identification, ...]  # the scans that could not be used
+    thresholds: dict[str, float]  # for `shape`, and for `fused` if enough people have texture
+    shipped_thresholds: dict[str, float]

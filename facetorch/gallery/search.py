@@ -1,59 +1,158 @@
-"""Comparing faces with a gallery's scans, and deciding."""
+"""Comparing a probe with everybody in a gallery, and deciding."""
 
-from itertools import compress
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from facetorch.face import Faces, numbered
-from facetorch.gallery.contents import Contents
+from facetorch.face import Faces, Features
+from facetorch.gallery.database import BLOCK, Database, StoredScan, unpacked_groups
 from facetorch.gallery.results import Basis, Candidate, Identification
-from facetorch.methods.recognizer import Recognizer
+from facetorch.gallery.strangers import Tail, strangers
+from facetorch.gallery.templates import Templates, from_bytes
+from facetorch.gallery.updating import Updater
 
 NO_FEATURES = "the method finds nothing to compare in this face; it may need texture"
+SHAPE_DISAGREES = "the distance passes the threshold, but the shape by itself is not like enough"
+USUAL_SHIFT, CHANCE_SHIFT = 0.3, 1.5  # in deviations; the second is over the root of the number of people
+
+Distances = dict[str, Tensor]  # [P, people], or one probe's [people]: `Strangers.distances`, and perhaps `method`
+
+
+class Query(NamedTuple):
+    subject: str | None  # who is claimed; None to search among everybody
+    rate: float  # the share of such queries by strangers that may name someone
+    threshold: float | None  # in place of the one for that rate
+    top: int  # candidates
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Some of a gallery's people, on the device."""
+
+    subjects: Sequence[str]
+    templates: Templates
+    features: dict[str, Features]  # of each of their scans, for another method than the learned one
+    owners: Tensor  # of those scans, as places in `subjects`
 
 
 class Search:
-    """Some or all of the enrolled scans, with their features on the device."""
+    """One state of a gallery, in memory. Of an `earlier` one, it takes the blocks that have not changed."""
 
-    def __init__(self, contents: Contents, recognizer: Recognizer, subject: str | None = None) -> None:
-        assert contents.derived.calibration is not None
-        self.recognizer, self.calibration = recognizer, contents.derived.calibration
-        scans = [scan for scan in contents.enrolled if subject in (None, scan.subject)]
-        blocks = map(contents.features, contents.searched) if subject is None else [contents.features_of(scans)]
-        self.blocks = [{name: part.to(recognizer.device) for name, part in block.items()} for block in blocks]
-        subjects = [scan.subject for scan in scans]
-        self.names, self.people = list(dict.fromkeys(subjects)), numbered(subjects)
+    def __init__(
+        self, database: Database, updater: Updater, earlier: "Search | None" = None, learned_only: bool = False
+    ) -> None:
+        self.updater, self.embedder = updater, updater.embedder(database)
+        self.recognizer = None if learned_only else updater.recognizer(database)
+        self.own_tails = updater.own_tails(database)
+        made_by = self.embedder.key, self.recognizer and str(database.setting("fit"))
+        kept = earlier._blocks if earlier else {}
+        self._blocks: dict[Any, Block] = {}
+        scans = defaultdict(list)
+        for scan in database.enrolled if self.recognizer else ():
+            scans[scan.person // BLOCK].append(scan)
+        for number, checksum in database.blocks().items():
+            name = number, checksum, made_by
+            self._blocks[name] = kept.get(name) or self._load(database, number, scans[number])
 
-    def distances(self, faces: Faces) -> list[tuple[Tensor, Tensor]]:
-        """For each face: its fused distances [G], and which of the fused channels each pair has [channels, G]."""
-        probes = self.recognizer.describe(faces)
-        parts = [self.recognizer.compare(probes, block) for block in self.blocks]
-        distances = {name: torch.cat([part[name] for part in parts], 1) for name in probes}
-        known = torch.stack([distances[name].isfinite() for name in self.recognizer.fused_channels], 1)
-        return list(zip(self.recognizer.fuse(distances), known, strict=True))
+    def _load(self, database: Database, number: int, scans: Sequence[StoredScan]) -> Block:
+        device = self.updater.runtime.device
+        people, subjects, contents = zip(*database.templates(number), strict=True)
+        templates = {name: part.to(device) for name, part in from_bytes(contents).items()}
+        stored = [unpacked_groups(database.get("features", scan.id)) for scan in scans]
+        names = stored[0] if stored else ()
+        features = {name: Features.cat([Features(**each[name]) for each in stored]).to(device) for name in names}
+        places = {person: place for place, person in enumerate(people)}
+        owners = torch.tensor([places[scan.person] for scan in scans], dtype=torch.int64, device="cpu")
+        return Block(subjects, templates, features, owners)
 
-    def decide(
-        self, path: str, fused: Tensor, known: Tensor, rate: float, threshold: float | None, top: int
-    ) -> Identification:
-        """From one probe's `distances`."""
-        if not known[0].any():
-            return Identification(path=path, status="failed", reason=NO_FEATURES)
-        nearest = fused.new_full((len(self.names),), torch.inf)
-        nearest.scatter_reduce_(0, self.people, fused.where(known[0], torch.inf), "amin")
-        values, places = nearest.topk(min(top, int(nearest.isfinite().sum())), largest=False)
-        ranked = tuple(map(Candidate, [self.names[place] for place in places.tolist()], values.tolist()))
-        channels = self.recognizer.fused_channels
-        basis: Basis = "given"
-        if threshold is None:
-            threshold = self.calibration.threshold(channels, known, rate)
-            basis = "calibrated" if self.calibration.calibrated else "fallback"
-        return Identification(
-            path=path,
-            subject=ranked[0].subject if ranked[0].distance <= threshold else None,
-            candidates=ranked,
-            threshold=threshold,
-            threshold_basis=basis,
-            error_rate=rate if basis == "calibrated" else None,
-            channels=tuple(compress(channels, known.any(1).tolist())),
+    @cached_property
+    def subjects(self) -> list[str]:
+        return [subject for block in self._blocks.values() for subject in block.subjects]
+
+    def distances(self, probes: Templates) -> Distances:
+        """The learned distances to everybody."""
+        weight = self.embedder.texture_weight
+        parts = [strangers().distances(probes, block.templates, weight) for block in self._blocks.values()]
+        return {name: torch.cat([part[name] for part in parts], 1) for name in parts[0]}
+
+    def method_distances(self, faces: Faces, subject: str | None) -> Distances:
+        """If the gallery has another method: its fused distance to the nearest scan of everybody, or of `subject`."""
+        if self.recognizer is None:
+            return {}
+        probes, parts = self.recognizer.describe(faces), []
+        for block in self._blocks.values():
+            features, owners = block.features, block.owners
+            if subject is not None:
+                rows = [row for row, owner in enumerate(owners.tolist()) if block.subjects[owner] == subject]
+                features, owners = {name: part[rows] for name, part in features.items()}, owners[rows]
+            fused = self.recognizer.fuse(self.recognizer.compare(probes, features)).nan_to_num(math.inf)
+            nearest = fused.new_full((len(faces), len(block.subjects)), math.inf)
+            nearest.scatter_reduce_(1, owners.expand_as(fused), fused, "amin")
+            parts.append(nearest.nan_to_num(math.nan, posinf=math.nan))
+        return {"method": torch.cat(parts, 1)}
+
+    def decide(self, found: Distances, query: Query) -> Identification:
+        """From one probe's distances. A name needs both the distance and the shape by itself to pass."""
+        distances = found["fused"]
+        if "method" in found:  # it depends on who is enrolled, so it can take a person further away, but not nearer
+            distances = distances.maximum((distances + found["method"]) / math.sqrt(2))
+        places = distances.isfinite().nonzero()[:, 0]
+        if query.subject is not None:
+            places = places[places == self.subjects.index(query.subject)]
+        if not len(places):
+            return Identification(path="", status="failed", reason=NO_FEATURES)
+        ranked = places[distances[places].topk(min(query.top, len(places)), largest=False).indices].tolist()
+        candidates = tuple(
+            Candidate(
+                subject=self.subjects[place],
+                distance=float(distances[place]),
+                shape_distance=float(found["shape"][place]),
+                method_distance=float(found["method"][place]) if "method" in found else None,
+            )
+            for place in ranked
         )
+
+        nearest, has_texture = ranked[0], bool(found["texture"][ranked[0]].isfinite())
+        tails, kind = strangers().tails | self.own_tails, "fused" if has_texture else "shape"
+        basis: Basis = "given"
+        if query.threshold is None:
+            basis, share = "own" if kind in self.own_tails else "calibrated", query.rate / len(places)
+            tails = {name: _tightened(tail, found[name], nearest) for name, tail in tails.items()}
+            threshold = tails[kind].at(share)
+        else:
+            threshold, share = query.threshold, tails[kind].share(query.threshold)
+        # Texture can be copied, or alike for other reasons than the person. So it may point at one person only, whose
+        # shape must then pass at the rate of the whole search. Anybody else's must pass at their share of that rate.
+        is_pointed_at = has_texture and nearest == places[found["texture"][places].nan_to_num(math.inf).argmin()]
+        shape_threshold = tails["shape"].at(share * len(places) if is_pointed_at else share)
+        is_near, shape_agrees = candidates[0].distance <= threshold, candidates[0].shape_distance <= shape_threshold
+        return Identification(
+            path="",
+            subject=candidates[0].subject if is_near and shape_agrees else None,
+            reason=SHAPE_DISAGREES if is_near and not shape_agrees else "",
+            candidates=candidates,
+            threshold=threshold,
+            shape_threshold=shape_threshold if math.isfinite(shape_threshold) else None,
+            threshold_basis=basis,
+            error_rate=None if basis == "given" else query.rate,
+            channels=("shape", "texture") if has_texture else ("shape",),
+        )
+
+
+def _tightened(tail: Tail, distances: Tensor, nearest: int) -> Tail:
+    """Lower, if the probe is clearly nearer than a stranger to most of the other people. It is never raised.
+
+    That happens when they all share something that the descriptors do not know to ignore.
+    """
+    others = torch.cat([distances[:nearest], distances[nearest + 1 :]])
+    others = others[others.isfinite()]
+    if not len(others):
+        return tail
+    allowance = tail.deviation * (USUAL_SHIFT + CHANCE_SHIFT / math.sqrt(len(others)))
+    return Tail(mean=min(tail.mean, float(others.quantile(0.5)) + allowance), deviation=tail.deviation)

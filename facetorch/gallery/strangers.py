@@ -1,77 +1,99 @@
-"""How far strangers are from a gallery, measured with its own people in their place.
+"""How alike strangers are to the shipped descriptors. Every constant that depends on their weights is read here.
 
-A fit pushes apart the faces that it has seen, so their distances say little about a stranger's. Every probe here is
-therefore unknown to the fit that scores it.
+`python -m experiments.strangers` measures them, and writes `assets/strangers.safetensors`.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from functools import cache
+from statistics import NormalDist
+from typing import Self
 
+import numpy as np
+import safetensors.torch
 import torch
 from torch import Tensor
 
-from facetorch.face import numbered
-from facetorch.gallery.cohorts import Counts, varied
-from facetorch.gallery.contents import Contents
-from facetorch.gallery.schema import StoredScan
-from facetorch.methods.recognizer import Recognizer
+from facetorch.assets import STRANGERS
+from facetorch.gallery.templates import Embeddings, Templates, cosines
+from facetorch.settings import Settings
 
-MIN_UNSEEN, PROBES, COLUMNS = 150, 400, 2500  # when enough people came after the fit or were left out of it
-FOLDS, FOLDED_SCANS = 4, 400  # otherwise
-
-
-def stranger_distances(
-    contents: Contents, recognizer: Recognizer, fitted_on: Sequence[StoredScan]
-) -> tuple[dict[str, Tensor], list[StoredScan]]:
-    """Each channel's distances for the same pairs, and the scans that went into them."""
-    seen = {scan.subject for scan in fitted_on}
-    unseen = [scan for scan in contents.enrolled if scan.subject not in seen]
-    available = Counts.of(unseen)
-    if not fitted_on or usable_people(available, recognizer) >= MIN_UNSEEN:
-        probes = varied(unseen, min(PROBES, available.people))
-        columns = _sample(contents.enrolled, probes, COLUMNS)
-        features = contents.features_of(columns)
-        distances = recognizer.compare({name: part[: len(probes)] for name, part in features.items()}, features)
-        return impostor_pairs(distances, numbered([scan.subject for scan in columns])), columns
-    probes = varied(contents.enrolled, min(FOLDED_SCANS, Counts.of(contents.enrolled).people))
-    columns = _sample(contents.enrolled, probes, FOLDED_SCANS)
-    folds = [_left_out(contents, recognizer, fitted_on, probes[start::FOLDS], columns) for start in range(FOLDS)]
-    return {name: torch.cat([fold[name].flatten() for fold in folds]) for name in recognizer.channels}, columns
+MOST_COSINE = 0.999
+KNOTS = 12
+NORMAL = NormalDist()
 
 
-def usable_people(counts: Counts, recognizer: Recognizer) -> int:
-    """How many people have all that the fusion uses."""
-    uses_texture = any(recognizer.channels[name].needs_texture for name in recognizer.fused_channels)
-    return counts.textured_people if uses_texture else counts.people
+def likeness(probes: Embeddings, gallery: Embeddings) -> tuple[Tensor, Tensor, Tensor]:
+    """[P, G] each: Fisher's transform of the cosines, which is nearly normal; the pairs' quality; and their gain."""
+    probes = probes.to(gallery.device)
+    transformed = cosines(probes, gallery).clamp(-MOST_COSINE, MOST_COSINE).atanh()
+    return transformed, probes.quality.outer(gallery.quality), probes.gain.outer(gallery.gain)
 
 
-def margin(people: int) -> float:
-    """What error rates are divided by. A tail that is measured on few people varies much between galleries."""
-    return 1 if people >= PROBES else math.sqrt(max(2, 150 / people))
+class Scale(Settings):
+    """The mean and the deviation of strangers' `likeness` in one channel."""
+
+    mean: float
+    mean_by_quality: float
+    log_deviation: float
+    log_deviation_by_quality: float
+    log_deviation_by_gain: float
+
+    def distances(self, probes: Embeddings, gallery: Embeddings) -> Tensor:
+        """[P, G] on the CPU, in standard deviations from the average stranger; NaN where either lacks the channel."""
+        found, quality, gain = likeness(probes, gallery)
+        mean = gain * (self.mean + self.mean_by_quality * quality)
+        log = self.log_deviation + self.log_deviation_by_quality * quality + self.log_deviation_by_gain * gain.log()
+        return ((mean - found) / log.exp()).cpu()
 
 
-def _left_out(
-    contents: Contents,
-    like: Recognizer,
-    fitted_on: Sequence[StoredScan],
-    probes: list[StoredScan],
-    columns: Sequence[StoredScan],
-) -> dict[str, Tensor]:
-    """`probes` against the gallery as it would be without those people."""
-    absent = {scan.subject for scan in probes}
-    recognizer = Recognizer(like.method, like.device)
-    recognizer.channels = like.channels
-    contents.fit(recognizer, [scan for scan in fitted_on if scan.subject not in absent])
-    gallery = contents.faces([scan for scan in columns if scan.subject not in absent])
-    return recognizer.compare(recognizer.describe(contents.faces(probes)), recognizer.describe(gallery))
+class Tail(Settings):
+    """How low strangers' distances get: as low as those of a normal distribution with this mean and deviation."""
+
+    mean: float
+    deviation: float
+
+    @classmethod
+    def of(cls, distances: Tensor) -> Self:
+        """From the low quantiles. The very lowest are not used, so one person under two names does not spoil it."""
+        ranked = distances[distances.isfinite()].double().sort().values.numpy()
+        count = len(ranked)
+        ranks = np.unique(np.geomspace(max(2, min(20, count // 40)), count // 2, KNOTS).round().astype(int))
+        deviation, mean = np.polyfit([NORMAL.inv_cdf(rank / (count + 1)) for rank in ranks], ranked[ranks - 1], 1)
+        return cls(mean=mean, deviation=max(deviation, 1e-3))
+
+    def at(self, share: float) -> float:
+        """The distance below which `share` of the strangers lie."""
+        return math.inf if share >= 1 else self.mean + self.deviation * NORMAL.inv_cdf(max(share, 1e-300))
+
+    def share(self, distance: float) -> float:
+        """The inverse of `at`."""
+        return math.erfc((self.mean - distance) / self.deviation / math.sqrt(2)) / 2
 
 
-def _sample(scans: Sequence[StoredScan], first: Sequence[StoredScan], count: int) -> list[StoredScan]:
-    taken = {scan.face.name for scan in first}
-    others = sorted((scan for scan in scans if scan.face.name not in taken), key=lambda scan: scan.digest)
-    return [*first, *others][:count]
+class Strangers(Settings):
+    """The numbers in the file."""
+
+    weights: str  # a hash of those that all this was measured with
+    scales: dict[str, Scale]  # by channel
+    correlation: float  # between the two channels' distances
+    tails: dict[str, Tail]  # of `shape`, and of `fused` where a pair has texture
+
+    def distances(self, probes: Templates, gallery: Templates, texture_weight: float) -> dict[str, Tensor]:
+        """[P, G] for `shape`, `texture` and `fused`. A pair without texture has the same `fused` as `shape`."""
+        found = {name: self.scales[name].distances(probes[name], gallery[name]) for name in probes}
+        shape = found["shape"]
+        texture = found.setdefault("texture", torch.full_like(shape, torch.nan))
+        deviation = math.sqrt(1 + texture_weight**2 + 2 * texture_weight * self.correlation)
+        return found | {"fused": ((shape + texture_weight * texture) / deviation).where(texture.isfinite(), shape)}
 
 
-def impostor_pairs(distances: Mapping[str, Tensor], people: Tensor) -> dict[str, Tensor]:
-    """Each [P, G] as [pairs]. The columns begin with the probes, and a pair of those counts once."""
-    return {name: matrix[(people[: len(matrix), None] != people).triu()] for name, matrix in distances.items()}
+@cache
+def strangers() -> Strangers:
+    with safetensors.safe_open(STRANGERS, "pt") as file:
+        return Strangers.model_validate_json(file.metadata()["numbers"])
+
+
+@cache
+def shared_directions() -> dict[str, Tensor]:
+    """By channel, [K, D] orthonormal: where a scanner, a cover or a wrong size moves everybody's embedding alike."""
+    return safetensors.torch.load_file(STRANGERS)

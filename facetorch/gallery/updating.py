@@ -1,121 +1,189 @@
-"""Keeping the fit, the features and the calibration true to a gallery's scans and to the code that is running."""
+"""Keeping what a gallery derives from its faces true to its scans, and to the code that is running."""
 
 import logging
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 import torch
 
-from facetorch.gallery.calibration import Calibration
-from facetorch.gallery.cohorts import GROWTH, Counts, first_by_content, fit_cohort, worth_refitting
-from facetorch.gallery.contents import Contents
-from facetorch.gallery.fallback import FALLBACK_MARGIN, reference_distances
-from facetorch.gallery.folder import Overlay
-from facetorch.gallery.schema import Derived, StoredScan
-from facetorch.gallery.strangers import margin, stranger_distances, usable_people
+from facetorch.face import Faces
+from facetorch.gallery.database import Database, StoredScan, Table, packed_groups, unpacked_groups
+from facetorch.gallery.frontal import frontal_settings, renormalized
+from facetorch.gallery.recipe import Setup
+from facetorch.gallery.strangers import Tail, shared_directions
+from facetorch.gallery.templates import Embedder, from_bytes, merged, rows_of, to_bytes
+from facetorch.methods.learned import LEARNED
 from facetorch.methods.method import Method
-from facetorch.methods.recognizer import COHORT_SCANS, MIN_PEOPLE, Recognizer
-from facetorch.normalize import Normalize
+from facetorch.methods.recognizer import BATCH_FACES, COHORT_SCANS, MIN_PEOPLE, Recognizer
 from facetorch.pipeline.runtime import Runtime
 from facetorch.storage.keys import code_versions, key
 
 log = logging.getLogger(__name__)
 
+AGAIN = "remove that person and enrol them again, or it can never be matched"
+FIT_SCANS, TRAIN_SCANS = 256, 1000  # more teach a method little, so a larger gallery is not refitted for growing
+GROWTH = 1.2
+
+
+def embedder_for(method: Method, device: torch.device, own_weights: bool) -> Embedder:
+    """Of the channels that decide: those of `method` if it is the learned one, or else the shipped ones.
+
+    With other weights than the shipped ones, it counts as the learned method only if `own_weights`.
+    """
+    shipped, channels = LEARNED.channels, method.channels
+    if method.primary == "shape" and all(channel == shipped.get(name) for name, channel in channels.items()):
+        return Embedder(method, shared_directions(), device)
+    is_learned = method.primary == "shape" and all(type(channels[name]) is type(shipped.get(name)) for name in channels)
+    if own_weights and is_learned:
+        return Embedder(method, {}, device)
+    uses_texture = any(channel.needs_texture for channel in channels.values())
+    return Embedder(LEARNED if uses_texture else Method(shape=shipped["shape"]), shared_directions(), device)
+
 
 class Updater:
-    """Makes whatever a gallery derives from its faces."""
+    """Makes every person's template. For another method than the learned one, it also keeps a fit and features."""
 
-    def __init__(self, method: Method, normalize: Normalize, runtime: Runtime) -> None:
-        self.method, self.normalize, self.runtime = method, normalize, runtime
-        self.code = key(code_versions(method), Calibration.stage_version)
+    def __init__(self, setup: Setup, runtime: Runtime) -> None:
+        self.setup, self.runtime = setup, runtime
+        self.code = key(code_versions(setup.method))
+        self.own = embedder_for(setup.method, runtime.device, own_weights=True)
+        self._shipped = embedder_for(setup.method, runtime.device, own_weights=False)
 
-    def is_current(self, contents: Contents) -> bool:
-        return contents.index.derived is not None and contents.derived.code == self.code
+    def own_tails(self, database: Database) -> dict[str, Tail]:
+        """Those of the user's calibration, if it was made with the weights that are in use."""
+        calibration = database.setting("calibration")
+        if calibration is None or calibration["embedder"] != self.own.key:
+            return {}
+        return {name: Tail(**tail) for name, tail in calibration["tails"].items()}
 
-    def for_reading(self, contents: Contents) -> Contents:
-        """With features that this code can use, and without writing."""
-        if self.is_current(contents):
-            return contents
-        log.warning(
-            "%s: its features are missing or stale, so they are made in memory; "
-            "`facetorch enroll GALLERY --refit` brings it up to date",
-            contents.folder.path,
-        )
-        return self.updated(Contents(Overlay(contents.folder.path), contents.index))
+    def embedder(self, database: Database) -> Embedder:
+        """The shipped thresholds say nothing about other weights, so those decide only once they are calibrated."""
+        return self.own if self.own_tails(database) else self._shipped
 
-    def updated(self, contents: Contents) -> Contents:
-        """With whatever is missing, outgrown or made by other code made anew."""
-        if not contents.enrolled:
-            return contents.changed(derived=None)
-        counts, recognizer = Counts.of(contents.enrolled), Recognizer(self.method, self.runtime.device)
-        recognizer.choose_channels(textured=counts.textured_people > 0)
-        cohort = fit_cohort(contents.scans) if any(channel.learns for channel in recognizer.channels.values()) else []
-        if (
-            not self.is_current(contents)
-            or tuple(recognizer.channels) != contents.derived.channels
-            or worth_refitting(cohort, _fitted_on(contents))
+    def needs_features(self, database: Database) -> bool:
+        return self.embedder(database).recognizer.method is not self.setup.method
+
+    def is_current(self, database: Database) -> bool:
+        has_templates = database.setting("embedder") == self.embedder(database).key
+        return has_templates and (not self.needs_features(database) or self._fit(database) is not None)
+
+    def recognizer(self, database: Database) -> Recognizer | None:
+        """The other method as it was fitted. None if there is no other method, or too few people to fit it."""
+        fit = self._fit(database)
+        if not fit or not fit["channels"] or not self.needs_features(database):
+            return None
+        method, fitted = self.setup.method, unpacked_groups(database.get("settings", "fitted"))
+        recognizer = Recognizer(method, self.runtime.device)
+        recognizer.channels = {name: method.channels[name] for name in fit["channels"]}
+        recognizer.fitted = {name: fitted.get(name, {}) for name in fit["channels"]}
+        recognizer.statistics = {name: (mean, deviation) for name, mean, deviation in fit["statistics"]}
+        return recognizer
+
+    def prepare(self, database: Database) -> Embedder:
+        """Delete what was made with other weights, so that new embeddings can be added."""
+        embedder = self.embedder(database)
+        if database.setting("calibration") and not self.own_tails(database):
+            log.warning("%s: its calibration was for other weights; run `facetorch calibrate` again", database.path)
+            database.put_setting("calibration", None)
+        if database.setting("embedder") != embedder.key:
+            database.clear("embeddings", "templates")
+            database.put_setting("embedder", embedder.key)
+        return embedder
+
+    def update(self, database: Database, changed: Sequence[StoredScan] = ()) -> None:
+        """Make whatever is missing, outgrown or of other code, and the templates of those whose scans `changed`."""
+        embedder, embedded = self.prepare(database), database.ids("embeddings")
+        missing = [scan for scan in database.enrolled if scan.id not in embedded]
+        for scans, faces in self._frontal_batches(database, missing):
+            templates = embedder.embed(faces)
+            for row, scan in enumerate(scans):
+                database.put("embeddings", scan.id, to_bytes(rows_of(templates, [row])))
+                if not templates["shape"].present[row]:
+                    log.warning("%s: the stored face of %s shows too little; %s", database.path, scan.source, AGAIN)
+        _merge_templates(database, {scan.person for scan in (*missing, *changed)})
+        if self.needs_features(database):
+            self._refit_if_outgrown(database)
+            self._describe(database)
+        elif database.setting("fit"):
+            forget_fit(database)
+
+    def _fit(self, database: Database) -> dict | None:
+        fit = database.setting("fit")
+        return fit if fit and fit["code"] == self.code else None
+
+    def _refit_if_outgrown(self, database: Database) -> None:
+        """On the scans that an evaluation would take first, as long as those have not grown by a fifth."""
+        method, old = self.setup.method, self._fit(database)
+        by_content = sorted(database.enrolled, key=lambda scan: (not scan.textured, scan.digest))
+        gallery = by_content[: FIT_SCANS if method.learns else COHORT_SCANS]
+        train = sorted((scan for scan in database.scans if scan.train), key=lambda scan: (scan.subject, scan.digest))
+        train = train[:TRAIN_SCANS]
+        people = len({scan.person for scan in gallery})
+        counts = [
+            len(gallery),
+            sum(scan.textured for scan in gallery),
+            len(train),
+            min(people, 2),
+            people >= MIN_PEOPLE,
+        ]
+        if old and not any(
+            now > then and now >= GROWTH * then for now, then in zip(counts, old["counts"], strict=True)
         ):
-            if cohort:
-                contents.fit(recognizer, cohort)
-            fitted, names = contents.write_groups("fitted", recognizer.fitted), tuple(scan.face.name for scan in cohort)
-            derived = Derived(code=self.code, channels=tuple(recognizer.channels), fitted=fitted, fitted_on=names)
-            contents = contents.changed(derived=derived)
-        recognizer = contents.recognizer(self.method, self.runtime.device)
-        contents = self._described(contents, recognizer)
-        return self._calibrated(contents, recognizer, counts) if _needs_calibrating(contents, counts) else contents
+            return
+        recognizer = Recognizer(method, self.runtime.device)
+        if people > 1:  # one person gives no scale, and some methods nothing to learn
+            train_faces = database.faces(train) if train else None
+            subjects, train_subjects = ([scan.subject for scan in scans] for scans in (gallery, train))
+            recognizer.fit(database.faces(gallery), subjects, train_faces, train_subjects)
+        channels = list(recognizer.fitted)
+        if method.learns or not old or old["channels"] != channels:
+            database.clear("features")
+        statistics = [[name, *values] for name, values in recognizer.statistics.items()]
+        fit = {"code": self.code, "channels": channels, "statistics": statistics, "counts": counts}
+        database.put_setting("fit", fit | {"scans": [scan.id for scan in gallery + train]})
+        database.put("settings", "fitted", packed_groups(recognizer.fitted))
 
-    def _described(self, contents: Contents, recognizer: Recognizer) -> Contents:
-        features = dict(contents.derived.features)
-        missing = {file.name: contents.roster(file) for file in contents.searched if file.name not in features}
-        with self.runtime.bar("describe", sum(map(len, missing.values())), "scan") as bar:
-            for name, scans in missing.items():
-                features[name] = contents.write_features(recognizer.describe(contents.faces(scans)))
-                bar.update(len(scans))
-        return contents.with_derived(features=features)
+    def _describe(self, database: Database) -> None:
+        recognizer, described = self.recognizer(database), database.ids("features")
+        if recognizer is None:
+            return
+        missing = [scan for scan in database.enrolled if scan.id not in described]
+        for scans in self._batches(missing, "describe"):
+            features = recognizer.describe(database.faces(scans))
+            for row, scan in enumerate(scans):
+                groups = {name: part[row : row + 1].tensors() for name, part in features.items()}
+                database.put("features", scan.id, packed_groups(groups))
 
-    def _calibrated(self, contents: Contents, recognizer: Recognizer, counts: Counts) -> Contents:
-        """With the fusion's statistics, as an evaluation measures them, and thresholds for the distance they give."""
-        used = first_by_content(contents.enrolled, COHORT_SCANS)
-        features = contents.features_of(used)
-        digests = torch.tensor([int(scan.digest, 16) for scan in used], device="cpu")
-        recognizer.fit_fusion(recognizer.compare(features, features), [scan.subject for scan in used], digests)
-        if usable_people(counts, recognizer) < MIN_PEOPLE:
-            strangers = reference_distances(recognizer, self.normalize, counts.people)
-            calibration = Calibration.of(recognizer, strangers, FALLBACK_MARGIN, calibrated=False)
-        else:
-            strangers, compared = stranger_distances(contents, recognizer, _fitted_on(contents))
-            calibration = Calibration.of(recognizer, strangers, margin(counts.people))
-            used += compared
-        return contents.with_derived(
-            statistics=recognizer.statistics,
-            calibration=calibration,
-            calibrated_on=tuple(dict.fromkeys(scan.face.name for scan in used)),
-            calibrated_at=tuple(counts),
-            added=0,
-        )
+    def _frontal_batches(
+        self, database: Database, scans: Sequence[StoredScan]
+    ) -> Iterator[tuple[Sequence[StoredScan], Faces]]:
+        """Format 1's faces are normalised again, because they still hold covers and blank colour."""
+        table: Table = "frontal_faces" if frontal_settings(self.setup.normalize) else "faces"
+        for batch in self._batches([scan for scan in scans if scan.format > 1], "embed"):
+            yield batch, database.faces(batch, table)
+        for batch in self._batches([scan for scan in scans if scan.format == 1], "normalise and embed"):
+            yield batch, renormalized(database.faces(batch), self.runtime.device)
 
-
-def forgetting(contents: Contents, subjects: Collection[str]) -> Contents:
-    """Without the fitted parts and the statistics that these people had a part in."""
-    if contents.index.derived is None:
-        return contents
-    theirs = {scan.face.name for scan in contents.scans if scan.subject in subjects}
-    if not theirs.isdisjoint(contents.derived.fitted_on):
-        return contents.changed(derived=None)
-    if not theirs.isdisjoint(contents.derived.calibrated_on):
-        return contents.with_derived(statistics={}, calibration=None, calibrated_on=(), calibrated_at=(0, 0, 0))
-    return contents
+    def _batches(self, scans: Sequence[StoredScan], label: str) -> Iterator[Sequence[StoredScan]]:
+        size = BATCH_FACES[self.runtime.device.type]
+        with self.runtime.bar(label, len(scans), "scan") as bar:
+            for start in range(0, len(scans), size):
+                yield scans[start : start + size]
+                bar.update(min(size, len(scans) - start))
 
 
-def _needs_calibrating(contents: Contents, now: Counts) -> bool:
-    then = Counts(*contents.derived.calibrated_at)
-    return (
-        now.outgrows(then)
-        or then.scans + contents.derived.added >= GROWTH * then.scans
-        or (then.people >= MIN_PEOPLE) != (now.people >= MIN_PEOPLE)
-        or (then.textured_people >= MIN_PEOPLE) != (now.textured_people >= MIN_PEOPLE)
-    )
+def _merge_templates(database: Database, people: set[int]) -> None:
+    theirs = defaultdict(list)
+    for scan in database.enrolled:
+        if scan.person in people:
+            theirs[scan.person].append(scan)
+    for person, scans in theirs.items():
+        embeddings = from_bytes([database.get("embeddings", scan.id) for scan in scans])
+        database.put_template(person, scans[0].subject, to_bytes(merged(embeddings)))
 
 
-def _fitted_on(contents: Contents) -> list[StoredScan]:
-    scans = {scan.face.name: scan for scan in contents.scans}
-    return [scans[name] for name in contents.derived.fitted_on]
+def forget_fit(database: Database) -> None:
+    """Delete all that another method than the learned one has made."""
+    database.clear("features")
+    database.put_setting("fit", None)
+    database.put("settings", "fitted", b"")

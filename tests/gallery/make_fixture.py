@@ -7,21 +7,16 @@ import numpy as np
 
 from facetorch.datasets import Auto
 from facetorch.gallery import Gallery
-from facetorch.gallery.schema import FORMAT
-from facetorch.methods.lattice import LatticeChannel, LatticeTextureChannel
-from facetorch.methods.method import Method
+from facetorch.gallery.database import FORMAT
 from facetorch.normalize import Normalize
 
 if __name__ == "__main__":
     folder = Path(__file__).with_name("fixtures") / f"format-{FORMAT}"
     folder.mkdir(parents=True)
-    small = {"spacing_mm": 20, "dimensions": 12}
-    method = Method(shape=LatticeChannel(bands=("fine",), **small), texture=LatticeTextureChannel(**small))
-    gallery = Gallery(folder / "gallery", method, normalize=Normalize(pose="template", crop_mm=64), device="cpu")
+    gallery = Gallery(folder / "gallery", normalize=Normalize(pose="template", crop_mm=64), device="cpu")
     first, probe, second, _ = Auto(people=2, scans_per_person=2, seed=1).records(None)
     gallery.enroll(first, "007")
     gallery.enroll(replace(second.read(), colors=None), "Zo\u00eb / no texture")
-    (gallery.path / ".lock").unlink(missing_ok=True)
 
     scan = probe.read()
     points = scan.points.numpy() - [float(probe.columns[f"nose_true_{axis}"]) for axis in "xyz"]

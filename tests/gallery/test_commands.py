@@ -13,6 +13,7 @@ from facetorch.cli.config import load_config
 from facetorch.cli.main import main
 from facetorch.datasets import Auto
 from facetorch.gallery.recipe import Setup
+from tests.gallery.people import scan_of
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +32,7 @@ def scans(tmp_path_factory):
 @pytest.fixture(scope="module")
 def made(scans, tmp_path_factory):
     path = tmp_path_factory.mktemp("made") / "a=b, c"
-    assert main(["enroll", str(path), str(scans)]) == 0
+    assert main(["enroll", str(path), str(scans), "method=lattice"]) == 0
     return path
 
 
@@ -52,7 +53,7 @@ def run(capsys):
 
 
 def test_python_and_the_command_line_share_their_defaults():
-    config, setup = load_config(["method=lattice"]), Setup.new(None, None, None)
+    config, setup = load_config(["method=learned"]), Setup.new(None, None, None)
     assert Setup.new(config.method, config.normalize, config.dataset.reader) == setup
 
 
@@ -65,11 +66,11 @@ def test_identify(run, made, scans):
     assert "it is empty" in results[3]["reason"]
     assert sorted(candidate["subject"] for candidate in results[2]["candidates"]) == ["000", "001", "002"]
     assert results[0]["candidates"][0]["distance"] < results[0]["threshold"] < results[1]["candidates"][0]["distance"]
-    assert (results[0]["threshold_basis"], results[0]["channels"]) == ("fallback", ["shape", "texture"])
+    assert (results[0]["threshold_basis"], results[0]["channels"]) == ("calibrated", ["shape", "texture"])
     text = run("identify", made, *paths[:2], "device=cpu", "--top", 1)
     assert "1_1.npy: is 001" in text
     assert "4_0.npy: unknown" in text
-    assert "fallback" in text
+    assert "calibrated for 1% of searches" in text
 
 
 def test_verify(run, made, scans):
@@ -78,6 +79,27 @@ def test_verify(run, made, scans):
     assert run("verify", made, "002", scans / "empty.ply", "--json", status=1)["accepted"] is False
     assert "nobody is enrolled as '2'" in run("verify", made, "2", scans / "2_1.npy", status=1)
     assert "nobody is enrolled as 't'" in run("verify", made, "t", scans / "3_0.npy", status=1)
+
+
+def test_frames(run, made, scans):
+    frames = scans / "2_0.npy", scans / "2_1.npy"
+    assert "2 frames from" in run("verify", made, "002", *frames)
+    [result] = run("identify", made, *frames, scans / "empty.ply", "--together", "--json")
+    assert (result["subject"], result["frames"]) == ("002", 2) and "it is empty" in result["warning"]
+
+
+def test_a_new_gallery_is_learned_warns_of_a_match_and_can_be_calibrated(run, scans, tmp_path):
+    gallery, study = tmp_path / "g", tmp_path / "study"
+    run("enroll", gallery, scans / "0_0.npy", "--subject", "ann")
+    assert "it matches 'ann'" in run("enroll", gallery, scans / "0_1.npy", "--subject", "bob", "method=learned")
+    for person in range(10):
+        (study / str(person)).mkdir(parents=True)
+        np.save(study / str(person) / "scan.npy", scan_of(person).points)
+    (study / "0" / "bad.ply").write_text("ply")
+    text = run("calibrate", gallery, study, status=1)
+    assert "Calibrated on 10 scans of 10 people" in text and "bad.ply" in text and "on your own scans" in text
+    assert "either DATA" in run("calibrate", gallery, status=1)
+    assert "as shipped" in run("calibrate", gallery, "--reset")
 
 
 def test_enroll_list_and_remove(run, gallery, scans):
@@ -142,9 +164,9 @@ def test_a_bad_option_is_named_alone(run, made, scans, option, value):
     ],
 )
 def test_refusals(run, gallery, scans, words, message):
-    before = (gallery / "index.json").read_bytes()
+    before = (gallery / "gallery.sqlite").read_bytes()
     assert message in run("enroll", gallery, scans, *words, status=1)
-    assert (gallery / "index.json").read_bytes() == before
+    assert (gallery / "gallery.sqlite").read_bytes() == before
 
 
 def test_settings_are_remembered_but_files_may_differ(run, scans, tmp_path):

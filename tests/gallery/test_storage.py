@@ -1,166 +1,217 @@
 import errno
-import itertools
+import fcntl
 import json
+import random
+import re
 import shutil
+import sqlite3
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from facetorch import FacetorchError
-from facetorch.gallery import Gallery, contents, folder
-from facetorch.gallery.schema import FORMAT, checksum
-from facetorch.methods.method import Method
-from tests.gallery.toys import TOY, Sketch, add, faces_of, found, names, stored, toy_gallery
+from facetorch.gallery import Gallery
+from facetorch.gallery.database import FORMAT
+from facetorch.gallery.folder import Folder
+from facetorch.gallery.templates import Embedder
+from tests.gallery.people import add, contents, faces_of, found, gallery_of, names, sql, stored
+from tests.gallery.toys import TOY, Sketch
 
 
 @pytest.fixture
 def gallery(tmp_path):
-    return toy_gallery(tmp_path / "g", range(3))
+    return gallery_of(tmp_path / "g", range(3))
 
 
-def nearest(gallery, people):
-    return [result.candidates[0].subject for result in gallery.identify(faces_of(people, 1))]
+@pytest.fixture(params=[None, errno.ENOLCK, 524])
+def locks(request, monkeypatch):
+    """Working ones, and the errors of NFS and of Cray's DVS. SQLite must then not be asked to lock."""
+    connect = sqlite3.connect
+
+    def refuse(*_):
+        raise OSError(request.param, "no locks")
+
+    def connect_without_locks(address, *args, **options):
+        assert address.endswith((":memory:", "nolock=1", "immutable=1"))
+        return connect(address, *args, **options)
+
+    if request.param:
+        monkeypatch.setattr(fcntl, "lockf", refuse)
+        monkeypatch.setattr(sqlite3, "connect", connect_without_locks)
 
 
 def subjects(path):
     return [person.subject for person in Gallery(path).people()]
 
 
-def edit_index(path, change):
-    """As another release would have written it."""
-    whole = json.loads((path / "index.json").read_text())
-    change(whole["index"])
-    (path / "index.json").write_text(json.dumps(whole | {"crc32": checksum(whole["index"])}))
+def on_connecting(monkeypatch, prepare):
+    connect = sqlite3.connect
 
+    def prepared(*args, **options):
+        prepare(connection := connect(*args, **options))
+        return connection
 
-def before_each_write(monkeypatch, action):
-    original = folder.replacing
-
-    def replacing(path, **options):
-        action(path)
-        return original(path, **options)
-
-    monkeypatch.setattr(folder, "replacing", replacing)
+    monkeypatch.setattr(sqlite3, "connect", prepared)
 
 
 @pytest.mark.parametrize(
     ("change", "after"), [(lambda g: add(g, [3]), range(4)), (lambda g: g.remove("person 2"), range(2))]
 )
-def test_a_crash_at_any_step_leaves_the_old_gallery_or_the_new(gallery, tmp_path, monkeypatch, change, after):
+def test_a_crash_at_any_step_leaves_the_old_gallery_or_the_new(gallery, tmp_path, monkeypatch, locks, change, after):
     copies = []
 
-    def crash(*_):
-        copies.append(shutil.copytree(gallery.path, tmp_path / f"crash {len(copies)}"))
-        (copies[-1] / "data" / ".0123456789abcdef.partial").write_bytes(b"half")
+    def crash(statement):
+        if statement.startswith(("DELETE", "REPLACE", "INSERT", "COMMIT")):
+            copy = tmp_path / f"crash {len(copies)}"
+            copies.append(shutil.copytree(gallery.path, copy, ignore=shutil.ignore_patterns(".lease*")))
 
     with monkeypatch.context() as patch:
-        before_each_write(patch, crash)
-        sweep = folder.Folder.sweep
-        patch.setattr(folder.Folder, "sweep", lambda *args: (crash(), sweep(*args)))
+        on_connecting(patch, lambda connection: connection.set_trace_callback(crash))
         change(gallery)
-    assert [subjects(copy) for copy in copies] == [names(range(3))] * (len(copies) - 1) + [names(after)]
+    assert len(copies) > 4 and subjects(gallery.path) == names(after)
     for copy in copies:
-        survivor = toy_gallery(copy)
-        assert nearest(survivor, [0, 1]) == names([0, 1])
-        add(survivor, [0])  # any write clears up
-        assert sum(name.endswith("face.gz") for name in stored(survivor)) == len(subjects(copy))
-        assert not any(name.endswith("partial") for name in stored(survivor))
+        survivor = gallery_of(copy)
+        assert subjects(copy) == names(range(3))
+        assert found(survivor, [2]) == ["person 2"]
+        survivor.remove("person 0")  # any write clears up
+        assert set(stored(survivor)) == {"index.json", "gallery.sqlite"}
 
 
-def test_a_full_disk_at_any_step_changes_nothing(gallery, monkeypatch):
+@pytest.fixture
+def half_written(gallery, tmp_path):
+    """As a writer leaves it who is killed during the commit: the database has changed, and the journal undoes that."""
+    before = stored(gallery)["gallery.sqlite"]
+    connection = sqlite3.connect(gallery.path / "gallery.sqlite")
+    connection.executescript(
+        "PRAGMA cache_size = 5; BEGIN; DELETE FROM scans; UPDATE faces SET content = zeroblob(9999)"
+    )
+    copy = shutil.copytree(gallery.path, tmp_path / "killed")
+    connection.close()
+    assert (copy / "gallery.sqlite").read_bytes() != before
+    return copy
+
+
+def test_a_reader_undoes_a_commit_that_was_cut_short(half_written, locks):
+    assert found(gallery_of(half_written), range(3)) == names(range(3))
+    assert set(stored(Gallery(half_written))) == {"index.json", "gallery.sqlite"}
+
+
+def test_a_reader_who_cannot_write_says_so(half_written, monkeypatch):
+    monkeypatch.setattr("os.access", lambda *_: False)
+    with pytest.raises(FacetorchError, match="cut short"):
+        subjects(half_written)
+
+
+def test_a_full_disk_changes_nothing_and_does_not_stop_a_removal(gallery, monkeypatch):
     before = stored(gallery)
-    for room in itertools.count():
-        writes = itertools.count()
-
-        def fill(path, writes=writes, room=room):
-            if next(writes) >= room:
-                raise OSError(errno.ENOSPC, "No space left on device", str(path))
-
-        with monkeypatch.context() as patch:
-            before_each_write(patch, fill)
-            try:
-                add(gallery, [3])
-                break
-            except OSError:
-                assert stored(gallery) == before
-        assert nearest(gallery, [1]) == ["person 1"]
-    assert room >= 5
-    assert subjects(gallery.path) == names(range(4))
+    pages = len(before["gallery.sqlite"]) // 1024
+    on_connecting(monkeypatch, lambda connection: connection.execute(f"PRAGMA max_page_count = {pages + 20}"))
+    with pytest.raises(OSError, match="disk is full"):
+        add(gallery, [3])
+    assert stored(gallery) == before
+    assert found(gallery, [1, 3]) == ["person 1", None]
+    assert gallery.remove("person 2") == 1
 
 
-def test_removal_needs_no_room_for_new_features(gallery, monkeypatch):
-    def fill(path):
-        if path.suffix == ".features":
-            raise OSError(errno.ENOSPC, "No space left on device", str(path))
-
-    before_each_write(monkeypatch, fill)
-    gallery.remove("person 2")
-    assert sorted(name.partition(".")[2] for name in stored(gallery)) == ["face.gz", "face.gz", "json", "roster.json"]
-    assert nearest(gallery, [0, 1]) == names([0, 1])
+def test_removal_needs_no_method(tmp_path, caplog):
+    path = gallery_of(tmp_path / "g", range(3), TOY).path
+    Gallery(path).remove("person 2")
+    assert "could not be renewed" in caplog.text
+    assert contents(Gallery(path), "features") == {} and contents(Gallery(path), "settings")["fitted"] == b""
+    assert found(gallery_of(path, method=TOY), range(3)) == [*names(range(2)), None]
 
 
-def test_concurrent_enrolments_and_searches(tmp_path):
+def test_no_removed_row_leaves_a_trace_however_the_rows_have_moved(tmp_path):
+    """With `secure_delete` alone, a few names and templates stay in the unused parts of pages."""
+    choose, folder, present = random.Random(0), Folder(tmp_path), []
+    with folder.writing() as database:
+        for number in range(3000):
+            if present and choose.random() < 0.4:
+                database.remove_people([present.pop(choose.randrange(len(present)))])
+                continue
+            present.append(f"<{number:04}>")
+            scan = database.add_scan(present[-1], False, present[-1] + "/" * choose.randrange(60), number, True)
+            database.put_template(scan.person, scan.subject, present[-1].encode() * choose.randrange(20))
+    assert set(re.findall(r"<\d{4}>", folder.file.read_bytes().decode("latin-1"))) <= set(present)
+
+
+def test_concurrent_enrolments_and_searches(tmp_path, locks):
+    faces_of(range(9)), faces_of(range(9), 1)
+
     def work(start):
-        gallery = toy_gallery(tmp_path / "g")
-        for person in range(start, start + 4):
+        gallery = gallery_of(tmp_path / "g")
+        for person in range(start, start + 3):
             add(gallery, [person])
-            assert nearest(gallery, [person]) == names([person])
+            assert found(gallery, [person]) == names([person])
 
     with ThreadPoolExecutor(3) as pool:
-        list(pool.map(work, (0, 4, 8)))
-    assert subjects(tmp_path / "g") == names(range(12))
+        list(pool.map(work, (0, 3, 6)))
+    assert subjects(tmp_path / "g") == names(range(9))
     Gallery(tmp_path / "g").check()
 
 
-def test_a_reader_whose_files_are_deleted_starts_again(gallery, monkeypatch):
-    reader, check = toy_gallery(gallery.path), contents.Contents.check
-
-    def overtaken(self):
-        monkeypatch.setattr(contents.Contents, "check", check)
-        gallery.remove("person 0")
-        check(self)
-
-    monkeypatch.setattr(contents.Contents, "check", overtaken)
-    assert {c.subject for c in reader.identify(faces_of([0], 1))[0].candidates} == set(names([1, 2]))
+@pytest.mark.parametrize("large", [False, True])
+def test_readers_go_on_during_a_change(gallery, large):
+    with Folder(gallery.path).writing(large) as database:
+        database.remove_people(["person 0"])
+        database.put("features", 1, bytes(5_000_000))  # more than SQLite's cache holds
+        assert found(gallery_of(gallery.path), [0]) == ["person 0"]
+    assert found(gallery, [0]) == [None]
 
 
-@pytest.mark.parametrize("harm", ["flip", "cut", "delete"])
-def test_damage_to_any_file_is_refused_and_nothing_more_is_lost(gallery, harm):
-    for name, content in stored(gallery).items():
-        middle, file = len(content) // 2, gallery.path / name
-        file.write_bytes(content[:middle] + (bytes([content[middle] ^ 1]) + content[middle + 1 :]) * (harm == "flip"))
-        if harm == "delete":
-            file.unlink()
-        damaged = stored(gallery)
-        for use in found, add:
-            with pytest.raises(FacetorchError, match="this gallery is damaged"):
-                use(toy_gallery(gallery.path), [5])
-        assert stored(gallery) == damaged
-        file.write_bytes(content)
+@pytest.mark.parametrize(
+    "harm",
+    [
+        "UPDATE scans SET subject = 'person 9' WHERE id = 2",
+        "UPDATE templates SET subject = 'person 9' WHERE id = 2",
+        "UPDATE templates SET content = substr(content, 2)",
+        "UPDATE embeddings SET content = 'x' WHERE id = 1",
+        "UPDATE faces SET content = zeroblob(length(content)) WHERE id = 3",
+        "UPDATE settings SET content = x'00' WHERE id = 'recipe'",
+        "DELETE FROM faces WHERE id = 1",
+        "DROP TABLE templates",
+        lambda content: content[: len(content) // 2],
+        lambda content: content[::-1],
+        lambda content: b"",
+        None,
+    ],
+)
+def test_damage_is_refused_and_nothing_more_is_lost(gallery, harm):
+    file = gallery.path / "gallery.sqlite"
+    if isinstance(harm, str):
+        sql(gallery, harm)
+    elif harm:
+        file.write_bytes(harm(file.read_bytes()))
+    else:
+        file.unlink()
+    damaged = stored(gallery)
+    for use in found, add:
+        with pytest.raises(FacetorchError, match="this gallery is damaged"):
+            use(Gallery(gallery.path), [5])
+    assert stored(gallery) == damaged
 
 
-def test_a_large_gallery_checks_its_faces_by_size_until_asked(gallery, monkeypatch):
-    monkeypatch.setattr(contents, "MOST_CHECKED_FACES", 2)
-    file = next(gallery.path.glob("data/*.face.gz"))
-    file.write_bytes(file.read_bytes()[::-1])
-    assert nearest(gallery, [1]) == ["person 1"]
+def test_a_large_gallery_checks_what_it_reads_until_asked_for_more(gallery, monkeypatch):
+    monkeypatch.setattr("facetorch.gallery.gallery.MOST_CHECKED_SCANS", 2)
+    sql(gallery, "UPDATE faces SET content = x'00' WHERE id = 1")
+    assert found(gallery, [1]) == ["person 1"]
     with pytest.raises(FacetorchError, match="checksum"):
         gallery.check()
-    file.unlink()
-    with pytest.raises(FacetorchError, match="missing"):
-        found(toy_gallery(gallery.path), [1])
+    sql(gallery, "UPDATE templates SET subject = 'x' WHERE id = 1")
+    with pytest.raises(FacetorchError, match="checksum"):
+        found(gallery_of(gallery.path), [1])
 
 
 def test_the_advice_mends_a_damaged_gallery(gallery):
-    next(gallery.path.glob("data/*.features")).write_bytes(b"")
+    sql(gallery, "UPDATE templates SET content = x'00'")
     gallery.refit()
-    next(gallery.path.glob("data/*.face.gz")).unlink()
-    with pytest.raises(FacetorchError, match=r"remove 'person \d'") as caught:
+    sql(gallery, "DELETE FROM faces WHERE id = 2")
+    with pytest.raises(FacetorchError, match="remove 'person 1'"):
         gallery.check()
-    gallery.remove(str(caught.value).split("'")[-2])
+    gallery.remove("person 1")
     gallery.check()
-    assert len(gallery.identify(faces_of([0]))[0].candidates) == 2
+    assert found(gallery, range(3)) == ["person 0", None, "person 2"]
 
 
 def test_a_newer_format_is_refused_untouched(gallery):
@@ -175,45 +226,59 @@ def test_a_newer_format_is_refused_untouched(gallery):
 def test_other_folders_are_left_alone(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(FacetorchError, match="holds other files"):
-        toy_gallery(tmp_path, [0])
+        gallery_of(tmp_path, [0])
     with pytest.raises(FacetorchError, match="is a file"):
-        toy_gallery(tmp_path / "notes.txt", [0])
-    for use in Gallery.people, Gallery.refit, lambda g: g.remove("x"), lambda g: found(g, [0]):
+        gallery_of(tmp_path / "notes.txt", [0])
+    uses = Gallery.people, Gallery.refit, Gallery.reset_calibration, lambda g: g.remove("x"), lambda g: found(g, [0])
+    for use in uses:
         with pytest.raises(FacetorchError, match="no gallery here"):
             use(Gallery(tmp_path / "none"))
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
 
 
-def test_features_of_other_code_are_never_used(gallery, monkeypatch, caplog):
-    monkeypatch.setattr(Sketch, "pictures", lambda self, faces: faces.depth.flip(1))
-    edit_index(gallery.path, lambda index: index["derived"].update(something_new=1))
-    before, later = stored(gallery), toy_gallery(gallery.path)
-    assert nearest(later, range(3)) == names(range(3))
+def test_templates_of_other_code_are_never_used(gallery, monkeypatch, caplog):
+    embed = Embedder.embed
+
+    def flipped(self, faces):
+        return {
+            name: type(part)(**part.tensors() | {"vectors": -part.vectors}) for name, part in embed(self, faces).items()
+        }
+
+    monkeypatch.setattr(Embedder, "embed", flipped)
+    monkeypatch.setattr(Embedder, "stage_version", Embedder.stage_version + 1)
+    before, later = stored(gallery), gallery_of(gallery.path)
+    assert found(later, range(3)) == names(range(3))
     assert "--refit" in caplog.text
     assert stored(later) == before
     add(later, [3])
     caplog.clear()
-    assert nearest(toy_gallery(gallery.path), range(4)) == names(range(4))
+    assert found(gallery_of(gallery.path), range(4)) == names(range(4))
     assert not caplog.text
 
 
-def test_a_new_stage_version_makes_the_features_again(tmp_path, monkeypatch, caplog):
-    path = toy_gallery(tmp_path / "g", range(20)).path
+def test_features_of_other_code_are_never_used(tmp_path, monkeypatch, caplog):
+    path = gallery_of(tmp_path / "g", range(4), TOY).path
     monkeypatch.setattr(Sketch, "pictures", lambda self, faces: -faces.depth)
-    monkeypatch.setattr(Method, "stage_version", Method.stage_version + 1)
-    assert found(toy_gallery(path), [1, 2, 50], textured=False) == [*names([1, 2]), None]
+    monkeypatch.setattr(type(TOY), "stage_version", TOY.stage_version + 1)
+    stale, fresh = gallery_of(path, method=TOY), gallery_of(tmp_path / "new", range(4), TOY)
+    ours, theirs = (each.verify("person 1", faces_of([1], 1)).method_distance for each in (stale, fresh))
+    assert ours == pytest.approx(theirs, abs=1e-3)
     assert "made in memory" in caplog.text
 
 
-def test_a_gallery_imports_only_what_the_user_allows(gallery, tmp_path, monkeypatch):
+def test_a_gallery_imports_only_what_the_user_allows(tmp_path, monkeypatch):
+    gallery = gallery_of(tmp_path / "g", range(3), TOY)
     (tmp_path / "my_method.py").write_text("from tests.gallery.toys import Sketch\nclass Mine(Sketch): pass\n")
     monkeypatch.syspath_prepend(tmp_path)
     for target in "facetorch.__main__.Mine", "my_method.Mine":
-        edit_index(gallery.path, lambda index, t=target: index["recipe"]["method"]["shape"].update(_target_=t))
+        with Folder(gallery.path).writing() as database:
+            recipe = database.setting("recipe")
+            recipe["method"]["shape"]["_target_"] = target
+            database.put_setting("recipe", recipe)
         for method in None, TOY:
             with pytest.raises(FacetorchError, match="--allow-import"):
                 found(Gallery(gallery.path, method), [0])
     assert subjects(gallery.path) == names(range(3))
     assert "my_method" not in sys.modules
-    assert nearest(Gallery(gallery.path, allow_imports=["my_method", "tests.gallery.toys"]), [1]) == ["person 1"]
+    assert found(Gallery(gallery.path, allow_imports=["my_method", "tests.gallery.toys"]), [1]) == ["person 1"]
     del sys.modules["my_method"]

@@ -1,63 +1,190 @@
+"""Who is named, and how often by mistake."""
+
+import shutil
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from scipy import stats
+from torch.nn.functional import normalize as unit
 
-from facetorch import Method, Recognizer
-from facetorch.gallery.calibration import Calibration, Tail
-from tests.gallery.toys import TOY, ColorSketch, Sketch, add, faces_of, found, names, toy_gallery
+from experiments.rigs import Rig
+from facetorch import Channel, FacetorchError, Features, Gallery, Method
+from facetorch.assets import DESCRIPTOR_WEIGHTS
+from facetorch.gallery.calibration import measured_tails
+from facetorch.gallery.folder import Folder
+from facetorch.gallery.search import Query
+from facetorch.gallery.strangers import Tail, strangers
+from facetorch.gallery.templates import Embeddings, cosines, from_bytes, rows_of, to_bytes
+from facetorch.methods.lattice import LATTICE
+from facetorch.methods.learned import LEARNED
+from facetorch.normalize import normalize
+from facetorch.storage.keys import file_key
+from tests.gallery.people import ANY, FRONTAL, faces_of, found, gallery_of, names, stored
+
+RANDOM = torch.Generator().manual_seed(0)
 
 
-@pytest.mark.parametrize(
-    ("law", "least"),
-    [(stats.norm(10), 0.1), (stats.gamma(6), 0.1), (stats.weibull_min(12), 0.5), (stats.norm(-3), 0.001)],
+def embeddings(vectors):
+    return Embeddings.of(vectors, torch.full((len(vectors),), 0.8), torch.ones(len(vectors)))
+
+
+def test_the_constants_were_measured_with_the_shipped_weights():
+    assert strangers().weights == file_key(DESCRIPTOR_WEIGHTS), "run `python -m experiments.strangers`"
+
+
+def test_stored_templates_give_the_cosines_of_the_unrounded_vectors():
+    vectors = torch.randn(300, 1000, generator=RANDOM) * torch.rand(1000, generator=RANDOM)
+    templates = {"shape": embeddings(vectors), "texture": embeddings(vectors[:, :7] * (vectors[:, :1] > 0))}
+    again = from_bytes([to_bytes(rows_of(templates, [row])) for row in range(300)])
+    exact = unit(vectors.double()) @ unit(vectors.double()).T
+    assert (cosines(again["shape"], again["shape"]) - exact).abs().max() < 0.003
+    assert cosines(again["texture"], again["texture"]).diagonal().isfinite().equal(vectors[:, 0] > 0)
+
+
+def test_a_tail_gives_the_asked_share_beyond_the_pairs_that_were_seen():
+    law, rng = stats.norm(1, 0.8), np.random.default_rng(0)
+    tails = [Tail.of(torch.from_numpy(law.rvs(20_000, random_state=rng))) for _ in range(20)]
+    for share in 0.1, 0.002, 1e-6:
+        assert np.mean([law.cdf(tail.at(share)) for tail in tails]) == pytest.approx(share, rel=0.2)
+        assert tails[0].share(tails[0].at(share)) == pytest.approx(share)
+
+
+def test_one_person_under_two_names_hardly_moves_a_tail():
+    distances = torch.randn(5000, generator=RANDOM)
+    spoilt = torch.cat([distances, torch.tensor([-9.5, -9.4])])
+    assert Tail.of(spoilt).at(1e-4) == pytest.approx(Tail.of(distances).at(1e-4), abs=0.1)
+
+
+class Decisions:
+    """The rule, on made-up distances of strangers that follow the shipped tails."""
+
+    RATE, SEARCHES = 0.1, 1000
+
+    def __init__(self, path):
+        gallery = gallery_of(path, [0])
+        self.search = Folder(path).read(gallery._search)
+
+    def share_named(self, people, shift=0.0, texture_shift=None):
+        self.search.subjects, tails, named = names(range(people)), strangers().tails, 0
+        for shape, texture in torch.randn(self.SEARCHES, 2, people, generator=torch.Generator().manual_seed(1)):
+            texture = texture + (torch.nan if texture_shift is None else texture_shift)
+            fused = tails["fused"].mean + tails["fused"].deviation * (shape + texture) / 2**0.5 + shift
+            shape = tails["shape"].mean + tails["shape"].deviation * shape + shift
+            distances = {"shape": shape, "texture": texture, "fused": fused.where(texture.isfinite(), shape)}
+            named += self.search.decide(distances, Query(None, self.RATE, None, 1)).subject is not None
+        return named / self.SEARCHES
+
+
+@pytest.fixture(scope="module")
+def decisions(tmp_path_factory):
+    return Decisions(tmp_path_factory.mktemp("decisions"))
+
+
+@pytest.mark.parametrize("people", [1, 5, 300])
+def test_strangers_are_named_at_the_stated_rate_in_a_gallery_of_any_size(decisions, people):
+    assert decisions.share_named(people) == pytest.approx(decisions.RATE, abs=0.03)
+
+
+def test_texture_that_is_like_everybodys_names_no_more_than_the_stated_rate(decisions):
+    assert decisions.share_named(30, texture_shift=-20) < 1.3 * decisions.RATE
+    assert decisions.share_named(30, texture_shift=-20 * (torch.arange(30) < 10)) < 2 * decisions.RATE
+
+
+def test_strangers_who_are_like_everybody_meet_a_stricter_threshold(decisions):
+    assert decisions.share_named(300, shift=-3) < 4 * decisions.RATE
+
+
+@pytest.fixture(scope="module", params=[LEARNED, LATTICE], ids=["learned", "lattice"])
+def staff(request, tmp_path_factory):
+    return gallery_of(tmp_path_factory.mktemp("staff"), range(12), request.param).path
+
+
+@pytest.fixture(
+    scope="module",
+    params=[Rig(scanner="time_of_flight"), *(Rig(defect=each) for each in ("mask", "small", "chessboard"))],
+    ids=lambda rig: rig.defect or rig.scanner,
 )
-def test_the_tail_holds_beyond_the_pairs_that_were_seen(law, least):
-    rng = np.random.default_rng(0)
-    tails = [Tail.of(torch.from_numpy(law.rvs(20_000, random_state=rng)), 0) for _ in range(20)]
-    for share, low, high in (0.1, 0.95, 1.05), (0.002, 0.8, 1.2), (1e-5, least, 1.5):
-        assert low < np.mean([law.cdf(tail.at(share)) for tail in tails]) / share < high
-    thresholds = [tails[0].at(share) for share in np.geomspace(1e-12, 0.99, 200)]
-    assert thresholds == sorted(thresholds)
+def odd_people(request):
+    return normalize([record.read() for record in request.param.records(range(13))], FRONTAL)
 
 
-def test_one_person_under_two_names_hardly_moves_the_threshold():
-    distances = 10 + torch.randn(5000, generator=torch.Generator().manual_seed(0))
-    spoilt = torch.cat([distances, torch.tensor([0.5, 0.6])])
-    assert Tail.of(spoilt, 0).at(1e-4) == pytest.approx(Tail.of(distances, 0).at(1e-4), abs=0.1)
+def test_strangers_are_not_taken_for_somebody_who_shares_their_defect(staff, odd_people, tmp_path):
+    gallery = Gallery(shutil.copytree(staff, tmp_path / "g"))
+    assert gallery.enroll(odd_people[:1], "odd", accept=ANY)[0].status == "enrolled"
+    assert {result.subject for result in gallery.identify(odd_people[1:])} == {None}
 
 
-def test_a_search_shares_its_rate_among_the_scans_compared():
-    recognizer = Recognizer(TOY).fit(faces_of(range(5)), range(5))
-    shape, texture = 10 + torch.randn(2, 5000, generator=torch.Generator().manual_seed(0))
-    calibration = Calibration.of(recognizer, {"shape": shape, "texture": texture})
-    shape, both = (calibration.tails[kind].at(0.01 / 4) for kind in ("shape", "shape+texture"))
-    known = torch.ones(2, 5, dtype=torch.bool)
-    known[0, 4] = False
-    assert calibration.threshold(["shape", "texture"], known, 0.01) == both
-    known[1, 0] = False
-    assert calibration.threshold(["shape", "texture"], known, 0.01) == min(shape, both)
-    known[1] = False
-    assert calibration.threshold(["shape", "texture"], known, 0.01) == shape
+def test_an_enrolled_persons_texture_on_a_strangers_shape_is_not_named(staff):
+    gallery, forged = Gallery(staff), replace(faces_of(range(20, 32)), colors=faces_of(range(12)).colors)
+    results = gallery.identify(forged)
+    assert sum(result.subject is not None for result in results) <= 1
+    assert any("shape by itself" in result.reason for result in results)
 
 
-@pytest.mark.parametrize(("people", "takes", "least"), [(40, 1, 0), (30, 2, 0), (450, 1, 0.005)])
-def test_unseen_people_are_named_at_most_at_the_stated_rate(tmp_path, people, takes, least):
-    """Small galleries keep a margin, so only the large one must come near the rate."""
-    gallery = toy_gallery(tmp_path / "g", range(people))
-    for take in range(2, takes + 1):
-        add(gallery, range(people), take=take)
+def test_neutral_probes_are_recognised_with_and_without_texture(staff):
     for textured in True, False:
-        results = gallery.identify(faces_of(range(1000, 1800), 1, textured), fpir=0.05, top=1)
-        assert least <= np.mean([result.subject is not None for result in results]) <= 0.1
-        assert found(gallery, range(30), textured=textured) == names(range(30))
+        assert found(Gallery(staff), range(12), textured=textured) == names(range(12))
 
 
-def test_thresholds_hold_for_three_weighted_channels(tmp_path):
-    method = Method(heights=Sketch(), colour=ColorSketch(), plain=Sketch(stretch=0), weights={"colour": 0.5})
-    gallery = toy_gallery(tmp_path / "g", range(40), method)
-    for textured, channels in (True, ("heights", "colour", "plain")), (False, ("heights", "plain")):
-        results = gallery.identify(faces_of(range(1000, 1400), 1, textured), fpir=0.05, top=1)
-        assert results[0].channels == channels
-        assert np.mean([result.subject is not None for result in results]) <= 0.1
-        assert found(gallery, range(30), textured=textured) == names(range(30))
+class ByParity(Channel):
+    """Sure that scans are of one person if their digests are both odd or both even."""
+
+    def describe(self, faces, fitted):
+        return Features((faces.digest % 2).float()[:, None, None], faces.ok[:, None])
+
+    def compare(self, probes, gallery):
+        return (probes.values[:, 0] - gallery.values[:, 0].T).abs() - 1.01
+
+
+def test_another_method_can_turn_a_person_away_but_cannot_name_one(tmp_path):
+    def with_digests(faces, start):
+        return replace(faces, digest=start + torch.arange(len(faces)) * 2)
+
+    gallery = gallery_of(tmp_path / "g", method=ByParity())
+    gallery.enroll(with_digests(faces_of([0]), 0), "person 0")
+    gallery.enroll(with_digests(faces_of([1]), 1), "person 1")
+    agreeing, opposing = (gallery.verify("person 0", with_digests(faces_of([0], 1), start)) for start in (10, 11))
+    assert agreeing and opposing.distance > agreeing.distance
+    results = gallery.identify(with_digests(faces_of(range(2, 12)), 100))
+    assert min(each.method_distance for each in results[0].candidates) < -5
+    assert {result.subject for result in results} == {None}
+
+
+def test_a_calibration_keeps_the_rate_for_people_who_are_more_alike_than_usual():
+    common = torch.randn(60, generator=RANDOM)
+    own, others = ({"shape": embeddings(common + torch.randn(count, 60, generator=RANDOM))} for count in (60, 400))
+    distances = strangers().distances(others, others, 1)["shape"][torch.ones(400, 400).triu(1) > 0]
+    tails = measured_tails(own, names(range(60)), 1)
+    assert list(tails) == ["shape"]
+    assert 0.001 < (distances < tails["shape"].at(0.01)).float().mean() <= 0.01
+    assert (distances < strangers().tails["shape"].at(0.01)).float().mean() > 0.1
+
+
+def test_calibrating_changes_the_thresholds_keeps_no_face_and_can_be_undone(tmp_path):
+    gallery, probe = gallery_of(tmp_path / "g", [0]), faces_of([0], 1)
+    before, size = gallery.verify("person 0", probe), len(stored(gallery)["gallery.sqlite"])
+    with pytest.raises(FacetorchError, match="10 people or more, not 9"):
+        gallery.calibrate(faces_of(range(9)), names(range(9)))
+    result = gallery.calibrate(faces_of(range(12)), names(range(12)))
+    after = gallery.verify("person 0", probe)
+    assert (after.accepted, after.threshold_basis, after.distance) == (True, "own", before.distance)
+    assert after.threshold == result.thresholds["fused"] != before.threshold == result.shipped_thresholds["fused"]
+    assert len(stored(gallery)["gallery.sqlite"]) < size + 5000
+    gallery.reset_calibration()
+    assert gallery.verify("person 0", probe) == before
+
+
+def test_other_weights_decide_only_once_they_are_calibrated(tmp_path):
+    shutil.copy(DESCRIPTOR_WEIGHTS, tmp_path)
+    gallery = gallery_of(
+        tmp_path / "g",
+        range(3),
+        Method(shape=LEARNED.shape.model_copy(update={"weights": tmp_path / "descriptor.safetensors"})),
+    )
+    before = gallery.verify("person 0", faces_of([0], 1))
+    gallery.calibrate(faces_of(range(12)), names(range(12)))
+    after = gallery.verify("person 0", faces_of([0], 1))
+    assert before and after and before.method_distance is not None and after.method_distance is None
+    assert after.shape_distance != before.shape_distance

@@ -6,7 +6,6 @@ import torch
 from torch.nn.functional import adaptive_avg_pool2d, interpolate, normalize
 
 from facetorch.face import Faces, Features
-from facetorch.gallery import Gallery
 from facetorch.methods.channel import Channel
 from facetorch.methods.method import Method
 from facetorch.normalize import Normalize
@@ -77,28 +76,3 @@ def faces_of(people, take=0, textured=True, noise=0.1):
         status=torch.zeros(count, dtype=torch.int64),
         digest=torch.tensor([hash((person, take)) % 2**63 for person in people]),
     )
-
-
-def names(people):
-    return [f"person {person}" for person in people]
-
-
-def toy_gallery(path, people=(), method=TOY, device="cpu", **scans):
-    gallery = Gallery(path, method, normalize=SMALL, device=device)
-    if people:
-        gallery.enroll(faces_of(people, **scans), names(people))
-    return gallery
-
-
-def add(gallery, people, **scans):
-    return gallery.enroll(faces_of(people, **scans), names(people))
-
-
-def found(gallery, people, take=1, **scans):
-    return [result.subject for result in gallery.identify(faces_of(people, take, **scans))]
-
-
-def stored(gallery):
-    """Every file's content, by its path in the gallery."""
-    files = (file for file in gallery.path.rglob("*") if file.is_file() and file.name != ".lock")
-    return {str(file.relative_to(gallery.path)): file.read_bytes() for file in files}

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from facetorch import Gallery, Method, Recognizer
+from facetorch import Method, Recognizer
 from facetorch.assets import lattice_prior, reference_scans
 from facetorch.datasets import Auto, Record
 from facetorch.datasets.synthetic.scanner import Scanner
@@ -19,7 +19,7 @@ from facetorch.evaluation import protocols
 from facetorch.evaluation.run import Run
 from facetorch.evaluation.scores import Scores
 from facetorch.features.patches import Patches
-from facetorch.gallery.calibration import Calibration
+from facetorch.gallery.templates import Embedder, Embeddings, merged, to_bytes
 from facetorch.io import FileReader, read_scan
 from facetorch.matching.fusion import fuse_paper
 from facetorch.methods.gervei import TwoDPCA
@@ -29,7 +29,7 @@ from facetorch.methods.mian import PatchChannel, SiftChannel
 from facetorch.metrics.settings import Reporting
 from facetorch.normalize import Normalize, normalize
 from facetorch.storage.keys import flatten
-from tests.gallery.toys import SMALL, TOY, faces_of, names
+from tests.gallery.toys import TOY, faces_of
 
 HERE = Path(__file__).parent
 
@@ -118,15 +118,9 @@ def fusing():
     return outputs
 
 
-def calibrating():
-    outputs = {}
-    for people in 2, 25:
-        with tempfile.TemporaryDirectory() as folder:
-            gallery = Gallery(folder, TOY, normalize=SMALL, device="cpu")
-            gallery.enroll(faces_of(range(people)), names(range(people)))
-            probes = [faces_of([0], 1, textured) for textured in (True, False)]
-            outputs[f"{people} people"] = [result.threshold for result in gallery.identify(probes)]
-    return outputs
+def merging():
+    vectors, quality = torch.arange(24.0).view(3, 8).sin(), torch.tensor([0.9, 0.5, 0.7])
+    return {"template": list(to_bytes(merged({"shape": Embeddings.of(vectors, quality, torch.ones(3))})))[16:]}
 
 
 def splitting():
@@ -170,7 +164,7 @@ STAGES = [
     Stage(TwoDPCA, partial(distances, TwoDPCA, partial(TwoDPCA, bidirectional=True))),
     Stage(Icp, partial(distances, Icp), rtol=5e-3),
     Stage(Method, fusing, rtol=1e-3, atol=1e-3),
-    Stage(Calibration, calibrating, rtol=1e-2),
+    Stage(Embedder, merging),
     Stage(protocols.Protocol, splitting),
     Stage(Reporting, measuring, atol=5e-3),
 ]

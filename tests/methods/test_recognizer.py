@@ -58,7 +58,7 @@ def test_the_order_of_the_gallery_does_not_matter():
 
 @pytest.mark.parametrize(
     ("method", "people", "enrolled"),
-    [(LATTICE, 1, 1), (LATTICE, 2, 1), (LATTICE, 5, 1), (THREE, 1, 1), (THREE, 5, 1), (THREE, 20, 1), (THREE, 20, 2)],
+    [(LATTICE, 2, 1), (LATTICE, 5, 1), (THREE, 5, 1), (THREE, 20, 1), (THREE, 20, 2)],
 )
 def test_identify_reports_the_fused_score_that_evaluate_measures(method, people, enrolled, tmp_path):
     records = Auto(people=people, scans_per_person=3, resolution=160).records(None)
@@ -66,10 +66,10 @@ def test_identify_reports_the_fused_score_that_evaluate_measures(method, people,
     probes, settings = records[2::3][:3], SMALL if method is THREE else None
     run = facetorch.evaluate(gallery + probes, method, normalize=settings)
     kept = Gallery(tmp_path / "gallery", method, normalize=settings)
-    kept.enroll(gallery)
+    kept.enroll(gallery, accept=["doubtful", "size"])
     subjects = np.array(run.scores.gallery_subjects)
     for result, row in zip(kept.identify(probes, top=people), run.scores.channels["fused"].numpy(), strict=True):
-        reported = {candidate.subject: candidate.distance for candidate in result.candidates}
+        reported = {candidate.subject: candidate.method_distance for candidate in result.candidates}
         assert reported == pytest.approx({name: row[subjects == name].min() for name in subjects}, rel=1e-4, abs=1e-4)
 
     faces = load_faces(gallery + probes, settings or method.default_normalize).faces

@@ -1,0 +1,139 @@
+"""Measure the galleries' constants for the shipped descriptors, and write facetorch/assets/strangers.safetensors.
+
+    python -m experiments.strangers RAP3DF dataset=rap3df --heads ICT-FaceKit
+
+Simulated people give the directions that a shared scanner or defect moves embeddings along, and how strangers'
+likeness depends on quality. Real people are more alike than simulated ones, so DATA gives its level and its tail.
+"""
+
+import argparse
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from scipy.optimize import minimize
+from torch import Tensor
+from torch.nn.functional import normalize as unit
+
+from experiments.rigs import DEFECTS, SCANNERS, Rig
+from facetorch.assets import DESCRIPTOR_WEIGHTS, STRANGERS
+from facetorch.cli.arguments import split_words
+from facetorch.cli.config import load_config
+from facetorch.datasets import Record
+from facetorch.face import numbered
+from facetorch.gallery.frontal import frontal_settings
+from facetorch.gallery.strangers import Scale, Strangers, Tail, likeness
+from facetorch.gallery.templates import Embedder, Embeddings, Templates, joined, merged, rows_of
+from facetorch.methods.learned import LEARNED
+from facetorch.pipeline import load_faces
+from facetorch.storage.keys import file_key
+
+CHANNELS = ("shape", "texture")
+DIRECTIONS = 8
+PEOPLE, TAKES = 16, 3  # in each group; only groups without a defect have more than one take
+PLAIN_GROUPS, BUILT_IN_GROUPS = 12, 6
+
+Group = tuple[Templates, Tensor]  # scans that share a rig, and their people
+
+
+def simulated_groups(heads: Path | None) -> list[list[Record]]:
+    plain = [Rig(scanner=SCANNERS[at % 3], heads=heads, turn_deg=(6, 20)[at % 2]) for at in range(PLAIN_GROUPS)]
+    built_in = [Rig(scanner=SCANNERS[at % 3]) for at in range(BUILT_IN_GROUPS)]
+    flawed = [
+        Rig(scanner=scanner, defect=defect, heads=heads)
+        for at, defect in enumerate(DEFECTS)
+        for scanner in (SCANNERS[0], SCANNERS[1 + at % 2])
+    ]
+    groups = []
+    for at, rig in enumerate(plain + built_in + flawed):
+        first, takes = 10_000 + PEOPLE * at, TAKES if at < PLAIN_GROUPS else 1
+        groups.append(rig.model_copy(update={"seed": 1000 + at}).records(range(first, first + PEOPLE), range(takes)))
+    return groups
+
+
+def directions(groups: Sequence[Group], name: str) -> Tensor:
+    """The principal axes of the groups' mean embeddings."""
+    means = torch.stack([unit(templates[name].vectors.float()).mean(0) for templates, _ in groups])
+    return torch.linalg.svd(means, full_matrices=False).Vh[:DIRECTIONS].contiguous()
+
+
+def without(group: Group, shared: dict[str, Tensor]) -> Group:
+    templates, people = group
+    return {
+        name: Embeddings.of(
+            part.vectors - part.vectors.float() @ shared[name].T @ shared[name], part.quality, part.gain
+        )
+        for name, part in templates.items()
+    }, people
+
+
+def with_mergers(group: Group) -> Group:
+    """Its scans, and a template of all the scans of each person who has several."""
+    templates, people = group
+    several = (people.bincount() > 1).nonzero()[:, 0]
+    whole = [merged(rows_of(templates, (people == person).nonzero()[:, 0].tolist())) for person in several]
+    return joined([templates, *whole]), torch.cat([people, several])
+
+
+def impostors(group: Group, values: Tensor) -> Tensor:
+    _, people = group
+    return values[(people[:, None] != people).triu()]
+
+
+def scale(groups: Sequence[Group], real: Group, name: str) -> Scale:
+    """By maximum likelihood on the simulated groups; then moved and stretched to fit the real people."""
+
+    def pairs(of: Sequence[Group]) -> Tensor:
+        found = [torch.stack([impostors(g, part) for part in likeness(g[0][name], g[0][name])]) for g in of]
+        return torch.cat(found, 1)[:, torch.cat(found, 1)[0].isfinite()].double()
+
+    def errors(numbers: Sequence[float], found: Tensor, quality: Tensor, gain: Tensor) -> tuple[Tensor, Tensor]:
+        log_deviation = numbers[2] + numbers[3] * quality + numbers[4] * gain.log()
+        return (found - gain * (numbers[0] + numbers[1] * quality)) / log_deviation.exp(), log_deviation
+
+    def cost(numbers: Sequence[float], data: Tensor) -> float:
+        error, log_deviation = errors(numbers, *data)
+        return float((error.square() / 2 + log_deviation).mean())
+
+    simulated, seen = pairs([with_mergers(group) for group in groups]), pairs([real])
+    _, by_quality, _, *slopes = minimize(cost, [0, 0, -2, 0, 0], simulated).x
+    mean, log_deviation = minimize(lambda two: cost([two[0], by_quality, two[1], *slopes], seen), [0, -2]).x
+    return Scale(**dict(zip(Scale.model_fields, [mean, by_quality, log_deviation, *slopes], strict=True)))
+
+
+def measure(groups: Sequence[Group], real: Group) -> tuple[Strangers, dict[str, Tensor]]:
+    shared = {name: directions(groups, name) for name in CHANNELS}
+    groups, real = [without(group, shared) for group in groups], without(real, shared)
+    scales = {name: scale(groups, real, name) for name in CHANNELS}
+    both = torch.stack([impostors(real, scales[name].distances(real[0][name], real[0][name])) for name in CHANNELS])
+    correlation = float(both[:, both.isfinite().all(0)].corrcoef()[0, 1])
+    found = Strangers(weights=file_key(DESCRIPTOR_WEIGHTS), scales=scales, correlation=correlation, tails={})
+    distances = found.distances(real[0], real[0], LEARNED.weights["texture"])
+    tails = {name: Tail.of(impostors(real, distances[name])) for name in ("shape", "fused")}
+    return found.model_copy(update={"tails": tails}), shared
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("words", nargs="+", metavar="DATA, key=value", help="textured scans of real people")
+    parser.add_argument("--heads", type=Path, help="a clone of ICT-FaceKit (by default, the built-in heads)")
+    parser.add_argument("--out", type=Path, default=STRANGERS)
+    args = parser.parse_intermixed_args()
+    [path], overrides = split_words(args.words, 1)
+    config = load_config(["method=learned", *overrides])
+    work, settings = config.start(), frontal_settings(config.normalize) or config.normalize
+    embedder = Embedder(LEARNED, {}, work.device)
+
+    def group(records: Sequence[Record]) -> Group:
+        templates = embedder.embed(load_faces(records, settings, work).faces)
+        return templates, numbered([record.subject for record in records])
+
+    found, shared = measure(list(map(group, simulated_groups(args.heads))), group(config.dataset.records(path)))
+    args.out.write_bytes(safetensors.torch.save(shared, {"numbers": found.model_dump_json()}))
+    print(json.dumps(found.model_dump(), indent=2))
+
+
+if __name__ == "__main__":
+    main()
