@@ -39,6 +39,7 @@ def smoothed(values: Tensor, seen: Tensor, sigma_mm: float) -> Tensor:
 
 
 @cache
+@torch.inference_mode(False)  # a kept tensor may later serve a backward pass
 def _shrinking(size: int, pixel_mm: float, count: int, start_mm: float, device: torch.device) -> Tensor:
     """[count, size]: triangular weights for `count` pixels, of which the first begins `start_mm` before the middle."""
     old = (torch.arange(size, device="cpu") - size // 2) * pixel_mm
@@ -48,6 +49,7 @@ def _shrinking(size: int, pixel_mm: float, count: int, start_mm: float, device: 
 
 
 @cache
+@torch.inference_mode(False)
 def _blurring(size: int, sigma_mm: float, device: torch.device) -> Tensor:
     steps = torch.arange(size, device="cpu") * PIXEL_MM / sigma_mm
     sigmas = steps[:, None] - steps
