@@ -21,7 +21,7 @@ from facetorch.face import Features
 from facetorch.kernels import FORMS
 from facetorch.matching.api import MATCHER
 from facetorch.methods.recognizer import COHORT_SCANS, Recognizer, cohort_order
-from facetorch.pipeline.caching import describe_cached
+from facetorch.pipeline.caching import describe_cached, features_key
 from facetorch.pipeline.runtime import Runtime
 from facetorch.pipeline.shards import Block, Shard, Tile
 from facetorch.pipeline.stored import StoredScans
@@ -40,10 +40,8 @@ class BlockedDistances:
     def __init__(self, recognizer: Recognizer, name: str, scans: StoredScans, runtime: Runtime) -> None:
         self.recognizer, self.name, self.scans, self.runtime = recognizer, name, scans, runtime
         self.channel = recognizer.channels[name]
-        # By what was learnt, not from what: two fits on the same scans may differ in the sign of an axis.
-        learnt = tensors_key(recognizer.fitted[name])
-        self.features_key = key(settings_key(self.channel, self.channel.unused_by_describe), learnt)
-        self.key = key(settings_key(self.channel), learnt, ENTRY_FORMAT)
+        self.features_key = features_key(self.channel, recognizer.fitted[name])
+        self.key = key(settings_key(self.channel), tensors_key(recognizer.fitted[name]), ENTRY_FORMAT)
         self.blocks: dict[Block, Tensors | None] = {}  # None until it is computed
         self._face_bytes = 0
 

@@ -7,12 +7,12 @@ from facetorch.devices import in_batches
 from facetorch.evaluation.split import Split
 from facetorch.face import Features, numbered
 from facetorch.features.batches import joined
-from facetorch.methods.channel import Fitted
+from facetorch.methods.channel import Channel, Fitted
 from facetorch.methods.recognizer import BATCH_FACES, Recognizer, fit_order
 from facetorch.methods.training import Subset, Training
 from facetorch.pipeline.runtime import Runtime
 from facetorch.pipeline.stored import StoredScans
-from facetorch.storage.keys import key, settings_key
+from facetorch.storage.keys import key, settings_key, tensors_key
 
 
 def fit_cached(recognizer: Recognizer, name: str, scans: StoredScans, split: Split, runtime: Runtime) -> Fitted:
@@ -28,6 +28,11 @@ def fit_cached(recognizer: Recognizer, name: str, scans: StoredScans, split: Spl
 
     inputs = [scans.keys[row] for row in gallery], [scans.keys[row] for row in train], people.tolist()
     return runtime.fetch("fit", key(settings_key(channel, channel.unused_by_fit), inputs), fit)
+
+
+def features_key(channel: Channel, fitted: Fitted) -> str:
+    """By what was learnt, not from what: two fits on the same scans may differ in the sign of an axis."""
+    return key(settings_key(channel, channel.unused_by_describe), tensors_key(fitted))
 
 
 def describe_cached(
