@@ -16,6 +16,7 @@ from facetorch.features.patches import to_square
 from facetorch.io import read_scan
 from facetorch.matching import matched_pairs
 from facetorch.methods.channel import Channel, Fitted, Training
+from facetorch.methods.learned import LearnedChannel
 from facetorch.methods.method import Method
 from facetorch.methods.mian import MIAN, PatchChannel, SiftChannel
 from facetorch.methods.recognizer import Recognizer
@@ -49,13 +50,25 @@ class PointMap:
 
 
 @dataclass(frozen=True, eq=False)
+class CellMap:
+    """What each cell of two learned embeddings adds to their cosine, which is 1 minus their distance."""
+
+    xy_mm: Tensor  # [K, 2]: the cells' middles, at x > 0. Each cell also describes its mirror image
+    scores: Tensor  # [K]; 0 where a cell was not `seen`
+    seen: Tensor  # [K] bool: in both faces
+
+
+Part = Matches | PointMap | CellMap
+
+
+@dataclass(frozen=True, eq=False)
 class Explanation:
     """One comparison, on the CPU."""
 
     faces: Faces  # the probe and the gallery scan
     names: tuple[str, str]
     distances: Mapping[str, float]  # by channel
-    parts: Mapping[str, Matches | PointMap]  # by channel, for those whose distance can be taken apart
+    parts: Mapping[str, Part]  # by channel, for those whose distance can be taken apart
     title: str = ""
     notes: tuple[str, ...] = ()
     scans: tuple[Row, ...] = ()  # the two rows of scans.csv
@@ -158,7 +171,10 @@ def take_apart(
     return Explanation(faces.to("cpu"), names, distances, parts, title, tuple(notes), tuple(reports))
 
 
-def _parts(channel: Channel, faces: Faces, features: Features) -> Matches | PointMap | None:
+def _parts(channel: Channel, faces: Faces, features: Features) -> Part | None:
+    if isinstance(channel, LearnedChannel):
+        scores = channel.cell_scores(features[:1], features[1:])
+        return CellMap(channel.locate(faces).xy_mm[0].cpu(), scores.cpu(), features.mask.all(0).cpu())
     if hasattr(channel, "point_distances") and hasattr(channel, "locate"):
         distances = channel.point_distances(features[:1], features[1:]).flatten().float()
         used = distances.isfinite()

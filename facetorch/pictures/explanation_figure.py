@@ -12,7 +12,7 @@ from torch import Tensor
 
 from facetorch.pictures import panels
 from facetorch.pictures.drawing import AMBER, FAINT, INK
-from facetorch.pictures.explanation import Explanation, Matches, PointMap
+from facetorch.pictures.explanation import CellMap, Explanation, Matches, PointMap
 from facetorch.pictures.panels import SHOWN, Portrait, label
 from facetorch.pictures.shading import shape_images, texture_images
 from facetorch.report.figures import styled
@@ -81,6 +81,8 @@ class _Row:
         for name, part in each.parts.items():
             if isinstance(part, PointMap):
                 self._points(name, part)
+            elif isinstance(part, CellMap):
+                self._cells(name, part)
         self._difference()
         return self.right + MARGIN
 
@@ -102,7 +104,8 @@ class _Row:
     def _shape(self, matches: Matches | None) -> None:
         images = shape_images(self.each.faces)
         if matches is None:
-            self._portraits(images, "Shape", "blue surface was filled in")
+            covered = ",\nand orange was covered" if self.each.faces.covered.any() else ""
+            self._portraits(images, "Shape", f"blue surface was filled in{covered}")
             return
         portraits = self._portraits(images, f"The {len(matches.distances)} matched patches", panels.agreement(matches))
         for side, portrait in enumerate(portraits):
@@ -137,15 +140,26 @@ class _Row:
         x = self._column(MAP, head, foot)
         return Portrait(self.axes, (x, self.top + MIDDLE + 0.2), self.each.faces, MAP - MARGIN)
 
+    def _parts(self, name: str) -> list[Any]:
+        """One channel's parts in every row, which share a scale."""
+        return [row.parts[name] for row in self.all_rows if name in row.parts]
+
     def _points(self, name: str, part: PointMap) -> None:
         portrait = self._map(f"Distance by point: {name}")
         portrait.show(shape_images(self.each.faces[:1])[0], alpha=0.6)
-        every = np.concatenate([row.parts[name].distances for row in self.all_rows if name in row.parts])
+        every = np.concatenate([each.distances for each in self._parts(name)])
         low, high = np.quantile(every, [0.02, 0.98]) if len(every) else (0, 1)
         area = 0.5 * (72 * UNIT_INCHES) ** 2 / max(len(part.distances), 100)
         across, up = portrait.at(part.xy_mm).T
         dots = self.axes.scatter(across, up, area, part.distances, cmap="YlOrRd", vmin=low, vmax=high, linewidths=0)
         self._colour_bar(portrait, dots, "distance, on the upper face")
+
+    def _cells(self, name: str, part: CellMap) -> None:
+        foot = f"Their sum is the cosine, {part.scores.sum():.3f}.\nDark grey is missing from a scan."
+        portrait = self._map(f"Score by cell: {name}", foot)
+        every = np.concatenate([each.scores for each in self._parts(name)])
+        reach = max(np.abs(every).max(), 1 / len(part.scores))
+        self._colour_bar(portrait, panels.cells(portrait, part, reach), "left and right together; blue is alike")
 
     def _difference(self) -> None:
         gap = _gap(self.each)

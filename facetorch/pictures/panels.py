@@ -8,13 +8,16 @@ import matplotlib as mpl
 import numpy as np
 import torch
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.colors import Normalize
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
 from facetorch.face import Faces
 from facetorch.pictures.drawing import FAINT, INK
-from facetorch.pictures.explanation import Matches
+from facetorch.pictures.explanation import CellMap, Matches
+from facetorch.pictures.shading import brightness
 
 SHOWN = 5  # matches, as in the paper
 ELEVATION, AZIMUTH = math.radians(38), math.radians(-50)  # of the eye, over a patch
@@ -24,6 +27,7 @@ BADGE = 0.09  # its diameter
 AGREE_MM = 10
 AGREES, DIFFERS = "#0a84e0", "#f08300"
 HEIGHT_COLOURS = mpl.colormaps["YlGnBu_r"]
+SCORE_COLOURS = mpl.colormaps["RdBu"].with_extremes(bad="0.55")
 Place = tuple[float, float]
 
 
@@ -64,6 +68,23 @@ def _agreeing(matches: Matches) -> np.ndarray:
 
 def agreement(matches: Matches) -> str:
     return f"{_agreeing(matches).sum()} (blue) lie within {AGREE_MM} mm"
+
+
+def cells(portrait: Portrait, part: CellMap, reach: float) -> ScalarMappable:
+    """The probe, tinted by each cell's score on both sides of the face, and grey where no cell counts."""
+    face, scale = portrait.faces[:1], ScalarMappable(Normalize(-reach, reach), SCORE_COLOURS)
+    height, width = face.depth.shape[1:]
+    pixel_mm = float(face.pixel_mm)
+    x, y = np.meshgrid(np.arange(width) - width // 2, height // 2 - np.arange(height))
+    middles = part.xy_mm.numpy() / pixel_mm
+    gaps = np.maximum(abs(abs(x)[..., None] - middles[:, 0]), abs(y[..., None] - middles[:, 1]))  # [H, W, K]
+    cell = gaps.argmin(2)
+    counts = part.seen.numpy()[cell] & (gaps.min(2) <= middles[:, 0].min())  # the innermost cells touch x = 0
+    image = scale.to_rgba(np.ma.masked_array(part.scores.numpy()[cell], ~counts))
+    image[..., :3] *= 0.55 + 0.45 * brightness(face.depth, pixel_mm)[0, ..., None].numpy()
+    image[..., 3] = (face.mask | face.covered)[0].numpy()
+    portrait.show(image)
+    return scale
 
 
 def dots(portrait: Portrait, matches: Matches, side: int) -> None:
