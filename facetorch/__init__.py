@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Channel": "facetorch.methods.channel",
     "FaceDataset": "facetorch.interop.dataset",
+    "FaceEncoder": "facetorch.interop.encoder",
     "Faces": "facetorch.face",
     "FacetorchError": "facetorch.errors",
     "Features": "facetorch.face",
@@ -15,6 +16,7 @@ _HOMES = {
     "Method": "facetorch.methods.method",
     "Recognizer": "facetorch.methods.recognizer",
     "Scan": "facetorch.scan",
+    "embed": "facetorch.interop.embeddings",
     "evaluate": "facetorch.pipeline",
     "explain": "facetorch.pictures.explanation",
     "explain_errors": "facetorch.pictures.run_errors",

@@ -106,6 +106,15 @@ command.epilog = """examples:
   facetorch normalize scans/ --out aligned            aligned/manifest.csv says which file is whose
   facetorch normalize scans/ normalize.mirror=false   do not fill a turned head's far side from its near side"""
 
+command = Command("embed", "interop", "one vector for each scan, to compare by cosine")
+command.add_words("DATA", "a manifest, a folder, a database or a scan (by default, synthetic), and settings", most=1)
+command.add_argument("--out", type=path, metavar="FILE.npz", help="where they go (by default, under ./runs)")
+command.epilog = """The file holds paths, subjects, shape [N, D] and perhaps texture. A failed scan's row is NaN.
+
+examples:
+  facetorch embed scans/ --out scans.npz
+  facetorch embed scans/ --out tuned.npz method.shape.weights=tuned/weights.safetensors"""
+
 command = Command("summarize", "summarize", "one table and one picture of a sweep")
 command.add_argument("folder", type=path, metavar="SWEEP_DIR", help="the --out of a sweep, finished or not")
 command.add_argument("--metric", help="the column of summary.csv to draw (by default, rank-1 of every channel)")

@@ -1,4 +1,4 @@
-"""The commands that write faces and embeddings for other tools: `normalize` and `embed`."""
+"""The commands that write faces and embeddings for other tools: `embed` and `normalize`."""
 
 import sys
 from argparse import Namespace
@@ -11,12 +11,24 @@ from facetorch.cli.jobs import Data
 from facetorch.cli.schema import Config
 from facetorch.datasets import Record
 from facetorch.degrade import degraded_record
+from facetorch.interop.embeddings import write_embeddings
 from facetorch.interop.face_files import MANIFEST, Format, write_faces
+from facetorch.methods.method import Method
 from facetorch.pipeline.job import file_name
 from facetorch.report.findings import Row, count_findings, findings_text
 from facetorch.report.formats import printable
 
 MOST_LISTED = 5  # of the scans that failed
+
+
+def embed(args: Namespace) -> int:
+    data, config = _data_and_config(args)
+    out = args.out or RUNS / f"{file_name(data.name)}_embeddings.npz"
+    records, skipped = _records(data, config)
+    done = write_embeddings(records, out, Method.of(config.method), config.normalize, config.start(progress=True))
+    _print_counts(done.scans.rows, skipped)
+    print(f"The embeddings of {' and '.join(done.recognizer.channels)} are in {out}")
+    return 0
 
 
 def normalize(args: Namespace) -> int:
@@ -31,7 +43,7 @@ def normalize(args: Namespace) -> int:
 
 
 def _data_and_config(args: Namespace) -> tuple[Data, Config]:
-    config = load_config(["method=lattice", *args.overrides], args.config_dir)
+    config = load_config(["method=learned", *args.overrides], args.config_dir)
     return Data(args.paths[0] if args.paths else None), config
 
 
@@ -47,5 +59,7 @@ def _print_counts(rows: Sequence[Row], skipped_files: int) -> None:
     for row in failed[:MOST_LISTED]:
         reason = row["reason"].removeprefix(f"{row['path']}: ")
         print(printable(f"failed: {row['path']}: {reason}"), file=sys.stderr)
+    if len(failed) > MOST_LISTED:
+        print(f"{len(failed) - MOST_LISTED:,} more failed; `facetorch inspect` lists them all", file=sys.stderr)
     findings = findings_text(count_findings(rows, skipped_files))
     print(f"Scans: {len(rows):,}. Failed: {len(failed):,}. {findings}".rstrip())

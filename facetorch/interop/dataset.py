@@ -50,7 +50,8 @@ class FaceDataset(torch.utils.data.Dataset[Item]):
         self.normalize = normalize or Normalize(pose="template")
         records, _ = records_of(data, dataset)
         runtime = Execution(device=str(device), cache=self.cache).start(progress=progress)
-        rows, keys = {}, {}
+        rows: dict[int, dict[str, Any]] = {}
+        keys: dict[int, str] = {}
         for batch in face_batches(records, self.normalize, runtime):
             rows.update(zip(batch.indices, batch.rows, strict=True))
             keys.update(zip(batch.indices, batch.keys, strict=True))

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from facetorch.face import Faces
 
@@ -16,7 +15,8 @@ if TYPE_CHECKING:
 def normals(faces: Faces) -> Tensor:
     """Unit vectors [B, 3, H, W], with +x right, +y up and +z out of the face. They are 0 outside the mask."""
     downwards, rightwards = torch.gradient(faces.depth, spacing=float(faces.pixel_mm[0]), dim=(1, 2))
-    return normalize(torch.stack([-rightwards, downwards, torch.ones_like(faces.depth)], 1)) * faces.mask[:, None]
+    z = (1 + downwards**2 + rightwards**2).rsqrt() * faces.mask
+    return torch.stack([-rightwards * z, downwards * z, z], 1)
 
 
 def mesh(face: Faces) -> "Trimesh":
