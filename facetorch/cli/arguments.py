@@ -79,6 +79,7 @@ command = Command("evaluate", "evaluate", "from scans to recognition rates; -m s
 command.add_words("DATA", "a manifest, a folder or a database (by default, synthetic faces), and settings")
 command.add_out("where results go (by default, under ./runs); repeat a command to resume it")
 command.add_argument("-m", "--multirun", action="store_true", help="sweep: a job for each DATA and each of a,b,c")
+command.add_argument("--no-wait", dest="wait", action="store_false", help="submit the jobs to Slurm, and stop")
 command.add_argument("--show", action="store_true", help="print every setting with its value, and stop")
 command.epilog = """examples:
   facetorch evaluate                                  the built-in synthetic faces

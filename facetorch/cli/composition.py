@@ -1,5 +1,6 @@
 """Hydra's part of a config: parsing `key=value` overrides, and composing the YAML files that they choose."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -13,7 +14,7 @@ import hydra
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
+from hydra.core.override_parser.types import Override, RangeSweep
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.plugins.search_path_plugin import SearchPathPlugin
@@ -26,6 +27,7 @@ from facetorch.errors import FacetorchError
 
 HYDRA_KEYS = r"hydra[./](launcher|sweeper|searchpath)\b"
 PATH_KEYS = ("cache.dir", "dataset.heads", "train.heads")  # the grammar would split or rename their values
+MOST_JOBS = 10_000  # of one command, with each shard as a job
 EXTRAS = {"joblib": "joblib", "submitit": "slurm", "slurm": "slurm"}  # by the first word of a launcher's name
 
 
@@ -75,12 +77,18 @@ class ConfigFiles:
         override = replace(self.parse(line), config_loader=self.loader)  # glob() asks it for the options
         if not override.is_discrete_sweep():
             raise FacetorchError(f"{line}: a grid cannot take this sweep type; list values, or choose a hydra/sweeper")
+        if isinstance(sweep := override.value(), RangeSweep):  # counted before it is listed
+            if not sweep.step:
+                raise FacetorchError(f"{line}: the step must not be 0")
+            check_size(((sweep.stop or 0) - (sweep.start or 0)) / sweep.step, line)
         return [f"{override.get_key_element()}={value}" for value in override.sweep_string_iterator()]
 
-    def grid(self, lines: Sequence[str]) -> list[list[str]]:
-        """The overrides of each job of a sweep. Of those for one key, the last counts."""
+    def grid(self, lines: Sequence[str], repeats: int = 1) -> list[list[str]]:
+        """The overrides of each point of a sweep, which makes `repeats` jobs. For each key, the last line counts."""
         last = {self.key(line): line for line in lines}.values()
         choices = [self.values(line) if self.parse(line).is_sweep_override() else [line] for line in last]
+        swept = " ".join(line for line in last if self.parse(line).is_sweep_override())
+        check_size(math.prod(map(len, choices)) * repeats, swept or "DATA")
         return [list(point) for point in product(*choices)]
 
     def _initialized(self) -> AbstractContextManager:
@@ -116,6 +124,11 @@ class ConfigFiles:
             tree["normalize"] = {"_target_": "facetorch.normalize.Normalize", "pose": None} | tree.get("normalize", {})
         own = {group: name for group, name in choices.items() if not group.startswith("hydra/")}
         return Composition(OmegaConf.create(with_defaults(tree)), own, config)
+
+
+def check_size(jobs: float, cause: str) -> None:
+    if not jobs <= MOST_JOBS:
+        raise FacetorchError(f"{cause}: a sweep has at most {MOST_JOBS:,} jobs; use fewer values, or several sweeps")
 
 
 @contextmanager

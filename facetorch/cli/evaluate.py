@@ -29,13 +29,13 @@ def evaluate(args: Namespace) -> int:
     if args.multirun and not args.show:
         from facetorch.cli.sweep import Sweep  # it imports pandas
 
-        return Sweep(files, data, args.overrides, args.out).run()
+        return Sweep(files, data, args.overrides, args.out, args.wait).run()
     config, tree = load(files, args.overrides)
     if args.show:
         print(OmegaConf.to_yaml(tree), end="")
         return 0
 
-    launcher = Launcher(files.compose(args.overrides).config.hydra.launcher)
+    launcher = Launcher(files.compose(args.overrides).config.hydra.launcher, args.wait)
     launcher.check_device(config.device)
     job = data[0].job(config, args.out or RUNS)
     if args.out is None:
@@ -48,6 +48,9 @@ def evaluate(args: Namespace) -> int:
         run_job(job, progress=True)
     else:
         run_jobs({job: config}, launcher, job.folder)
+        if not args.wait:
+            print(f"Not waiting. The results will be in {job.folder}; repeat the command to see them, or to resume")
+            return 0
         if jobs.state(job.folder) == "failed":
             raise FacetorchError(f"{jobs.reason(job.folder)} (traceback in {job.folder / jobs.ERROR})")
         if jobs.state(job.folder) == "incomplete":

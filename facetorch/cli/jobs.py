@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from facetorch.cli import slurm
 from facetorch.cli.launchers import Launcher
 from facetorch.cli.schema import Config
 from facetorch.cli.tasks import Task
@@ -49,12 +50,22 @@ class Data:
 
 def run_jobs(jobs: Mapping[Job, Config], launcher: Launcher, out: Path) -> None:
     """Shards first, and then whole jobs, which for a sharded one is the merge. Logs go under `out`."""
+    logs = out / ".submitit"
+    if launcher.kind == "slurm":
+        slurm.check_folder(logs)
+        queued = slurm.still_queued(logs) & {job.folder.name for job in jobs}
+        if queued:
+            print(f"{len(queued)} still in Slurm's queue, and not submitted again", flush=True)
+        jobs = {job: config for job, config in jobs.items() if job.folder.name not in queued}
     shards = []
     for job, config in jobs.items():
         job.claim()
         if config.shards > 1:
             shards += [Task(job, Shard(index, config.shards)) for index in range(config.shards)]
-    pack, logs = max((config.pack for config in jobs.values()), default=1), out / ".submitit"
+    pack = max((config.pack for config in jobs.values()), default=1)
+    if not launcher.wait:
+        launcher.submit([shards, [Task(job) for job in jobs]], pack, logs)
+        return
     failed = set()
     for count, (task, ok) in enumerate(launcher.run(shards, pack, logs), 1):
         print(f"[shard {count}/{len(shards)}] {task.job.folder.name}: {'ok' if ok else 'failed'}", flush=True)

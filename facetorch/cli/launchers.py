@@ -20,7 +20,8 @@ from facetorch.errors import FacetorchError
 class Launcher:
     """The `hydra.launcher` node, checked. Its `kind` is basic, joblib, local (submitit's) or slurm."""
 
-    def __init__(self, config: DictConfig) -> None:
+    def __init__(self, config: DictConfig, wait: bool = True) -> None:
+        self.wait = wait
         self.kind = str(config["_target_"]).rpartition(".")[2].removesuffix("Launcher").lower()
         if self.kind not in ("basic", "joblib", "local", "slurm"):
             raise FacetorchError(f"{config['_target_']}: use hydra/launcher=joblib, slurm, slurm_cpu or submitit_local")
@@ -32,8 +33,12 @@ class Launcher:
             raise FacetorchError("hydra.launcher.n_jobs=0: give the number of workers, or -1 to fit the machine")
         if self.options.get("tasks_per_node", 1) != 1 or self.options.get("nodes", 1) != 1:
             raise FacetorchError("hydra.launcher: a job is one task on one node; use shards=N to spread an evaluation")
-        if self.kind == "slurm" and not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
-            raise FacetorchError("Slurm's commands are not on PATH; for this machine alone, use hydra/launcher=joblib")
+        if self.kind == "slurm":
+            if not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
+                raise FacetorchError("Slurm's commands are not on PATH; for this machine, use hydra/launcher=joblib")
+            self.options = slurm.checked_options(self.options)
+        elif not wait:
+            raise FacetorchError("--no-wait leaves the jobs to Slurm; add hydra/launcher=slurm or slurm_cpu")
 
     def check_device(self, device: str) -> None:
         """A GPU must be on this machine, unless the job goes to Slurm. Workers try their own: some take one process."""
@@ -46,7 +51,7 @@ class Launcher:
         if self.kind == "basic" or not tasks:
             yield from ((task, task(progress=sys.stderr.isatty())) for task in tasks)
             return
-        packs = [tasks[start : start + pack] for start in range(0, len(tasks), pack)]
+        packs = self._packs(tasks, pack)
         if self.kind == "slurm":
             yield from slurm.run(packs, self._executor(logs))
         elif self.kind == "joblib":
@@ -54,7 +59,18 @@ class Launcher:
         else:
             yield from workers.run(packs, -1, lambda env: workers.SubmititWorker(env, self._executor(logs)))
 
-    def _executor(self, logs: Path) -> Any:
+    def submit(self, stages: Sequence[Sequence[Task]], pack: int, logs: Path) -> None:
+        """Leave the tasks in Slurm's queue. Those of a stage start when all of the one before have ended."""
+        after = {}
+        for tasks in filter(None, stages):
+            jobs = slurm.submit(self._packs(tasks, pack), self._executor(logs, **after))
+            after = {"dependency": f"afterany:{slurm.array_of(jobs[0].job_id)}"}
+
+    def _packs(self, tasks: Sequence[Task], pack: int) -> list[Sequence[Task]]:
+        size = slurm.pack_size(len(tasks), pack) if self.kind == "slurm" else pack
+        return [tasks[start : start + size] for start in range(0, len(tasks), size)]
+
+    def _executor(self, logs: Path, **sbatch_options: str) -> Any:
         import submitit
         from hydra_plugins.hydra_submitit_launcher.config import BaseQueueConf
 
@@ -63,6 +79,8 @@ class Launcher:
             name if name in BaseQueueConf.__annotations__ else f"{self.kind}_{name}": value
             for name, value in self.options.items()
         }
+        if sbatch_options:
+            options["slurm_additional_parameters"] = self.options["additional_parameters"] | sbatch_options
         retries = {"slurm_max_num_timeout": options.pop("slurm_max_num_timeout")} if self.kind == "slurm" else {}
         executor = submitit.AutoExecutor(logs, self.kind, **retries)
         executor.update_parameters(**options)

@@ -1,6 +1,7 @@
 """`facetorch evaluate -m`: a job for each point of a grid, or of a search."""
 
 import copy
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
@@ -13,7 +14,7 @@ from hydra.types import HydraContext
 from omegaconf import OmegaConf
 
 from facetorch.cli.arguments import RUNS
-from facetorch.cli.composition import ConfigFiles
+from facetorch.cli.composition import ConfigFiles, check_size
 from facetorch.cli.config import load
 from facetorch.cli.jobs import Data, run_jobs
 from facetorch.cli.launchers import Launcher
@@ -32,7 +33,9 @@ from facetorch.sweeps.summary import DATA, check_free, measures
 class Sweep:
     """Jobs that differ in some settings, each in a subfolder of `out`. They share one launcher and one sweeper."""
 
-    def __init__(self, files: ConfigFiles, data: Sequence[Data], overrides: Sequence[str], out: Path | None) -> None:
+    def __init__(
+        self, files: ConfigFiles, data: Sequence[Data], overrides: Sequence[str], out: Path | None, wait: bool
+    ) -> None:
         self.files, self.data, self.overrides = files, data, overrides
         varied = [line for line in overrides if files.parse(line).is_sweep_override()]
         fixed = [line for line in overrides if line not in varied]
@@ -40,7 +43,7 @@ class Sweep:
             if files.parse(line).is_hydra_override():
                 raise FacetorchError(f"{line}: Hydra's own keys cannot be swept")
         self.first = files.compose(files.grid(list(filter(files.is_for_hydra, overrides)))[0]).config
-        self.launcher = Launcher(self.first.hydra.launcher)
+        self.launcher = Launcher(self.first.hydra.launcher, wait)
         params: Any = OmegaConf.to_container(self.first.hydra.sweeper.get("params") or OmegaConf.create())
         self.params = [f"{name}={value}" for name, value in params.items()]
         self.swept = [files.key(line) for line in self.params + varied]
@@ -55,12 +58,15 @@ class Sweep:
         self.folders: set[Path] = set()
 
     def run(self) -> int:
-        """Run the jobs and summarise them. The result is 1 unless all are finished."""
+        """Run the jobs and summarise them. The result is 1 unless all are finished, or left in the queue."""
         check_free(self.out)
         if self.first.hydra.sweeper["_target_"].endswith(".BasicSweeper"):
-            self._run_points(self.files.grid([*self.params, *self.overrides]))
+            self._run_points(self.files.grid([*self.params, *self.overrides], len(self.data)))
         else:
             self._search()
+        if not self.launcher.wait and any(state(folder) != "ok" for folder in self.folders):
+            print(f"Not waiting. To see how far the jobs are: facetorch summarize {shlex.quote(str(self.out))}")
+            return 0
         write_summary(self.out)
         return int(any(state(folder) != "ok" for folder in self.folders))
 
@@ -79,6 +85,9 @@ class Sweep:
         """Let a sweeper plugin, such as Optuna's, choose the jobs."""
         if len(self.data) > 1:
             raise FacetorchError(f"{self.data[1].path}: a search takes one DATA; only a grid can sweep several")
+        if not self.launcher.wait:
+            raise FacetorchError("--no-wait: a search needs each result to choose the next; run it within a Slurm job")
+        check_size(self.first.hydra.sweeper.get("n_trials", 0), "hydra.sweeper.n_trials")
         self.out.mkdir(parents=True, exist_ok=True)
         config = copy.deepcopy(self.first)
         config.hydra.sweep.dir = escape(str(self.out))
@@ -90,7 +99,11 @@ class Sweep:
         plugin.sweep([line for line in self.overrides if not self.files.parse(line).is_hydra_override()])
 
     def _run_points(self, points: Sequence[Sequence[str]]) -> dict[Job, Config]:
-        configs = [self._config(point) for point in points]
+        configs, shards = [], 0
+        for point in points:
+            configs.append(self._config(point))
+            shards += configs[-1].shards
+            check_size((shards + len(points) - len(configs)) * len(self.data), f"shards={configs[-1].shards}")
         jobs = {}
         for data, config in product(self.data, configs):
             swept = {name: config.listed[name] for name in self.swept if name in config.listed}

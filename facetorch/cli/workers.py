@@ -8,11 +8,14 @@ from typing import Any
 
 import torch
 
-from facetorch.cli.tasks import Outcomes, RemoteTasks, Task, outcomes
+from facetorch.cgroups import allowed_cores
+from facetorch.cli.tasks import Outcomes, RemoteTasks, SubmititTasks, Task, outcomes
+from facetorch.devices import free_bytes
 
 Env = dict[str, str]
 
 IDLE_S = 20  # a worker whose parent was killed exits this long after its last job
+WORKER_BYTES = 2 << 30  # of main memory, for a job of a few thousand scans
 THREAD_VARIABLES = "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"
 
 
@@ -47,7 +50,7 @@ class SubmititWorker:
         self.job: Any = None
 
     def run(self, tasks: Sequence[Task]) -> list[bool]:
-        self.job = self.executor.submit(RemoteTasks(tasks, self.env))
+        self.job = self.executor.submit(SubmititTasks(tasks, self.env))
         return self.job.result()
 
     def stop(self) -> None:
@@ -60,11 +63,13 @@ def visible_gpus() -> list[str]:
     return named.split(",")[:count] if named else list(map(str, range(count)))
 
 
-def environments(packs: int, workers: int | None, devices: set[str], gpus: Sequence[str], cores: int) -> list[Env]:
-    """One for each worker. By default there is a worker for each GPU that the `devices` use, or else for each core."""
+def environments(
+    packs: int, workers: int | None, devices: set[str], gpus: Sequence[str], cores: int, memory: int
+) -> list[Env]:
+    """One for each worker. By default there is one for each GPU in use, or else for each core that has the `memory`."""
     named = {device for device in devices if ":" in device}
     shared = [] if named or devices == {"cpu"} else gpus
-    workers = min(workers or len(named) or len(shared) or cores, packs)
+    workers = min(workers or len(named) or len(shared) or min(cores, max(memory // WORKER_BYTES, 1)), packs)
     threads = dict.fromkeys(THREAD_VARIABLES, str(max(cores // workers, 1)))
     return [threads | ({"CUDA_VISIBLE_DEVICES": shared[i % len(shared)]} if shared else {}) for i in range(workers)]
 
@@ -76,7 +81,8 @@ def run(
 
     wanted = None if n_jobs == -1 else effective_n_jobs(n_jobs)
     devices = {task.job.execution.device for pack in packs for task in pack}
-    workers = [start(env) for env in environments(len(packs), wanted, devices, visible_gpus(), cpu_count())]
+    cores, memory = min(cpu_count(), allowed_cores() or cpu_count()), free_bytes(torch.device("cpu"))
+    workers = [start(env) for env in environments(len(packs), wanted, devices, visible_gpus(), cores, memory)]
     idle: SimpleQueue[JoblibWorker | SubmititWorker] = SimpleQueue()
     for worker in workers:
         idle.put(worker)

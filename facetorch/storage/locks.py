@@ -109,10 +109,17 @@ def _node() -> str:
 
 def _is_dead(holder: Path, now: float) -> bool:
     node, _, pid = holder.name.rpartition("_")[0].rpartition("_")
-    if node == _node() and not psutil.pid_exists(int(pid)):
+    if node == _node() and not _is_running(int(pid)):
         return True
     with holder.open("rb") as file:  # opening it makes NFS ask the server for the time
         return now - os.fstat(file.fileno()).st_mtime > LEASE_S
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return psutil.pid_exists(pid)  # another user's may be hidden
 
 
 def _remove(holder: Path) -> None:

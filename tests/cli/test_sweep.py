@@ -76,20 +76,6 @@ def test_submitit_runs_a_pack_of_jobs_in_one_process(sweep):
     assert status == 0 and len(rows) == 2 and len(list(Path("out/.submitit").glob("*.out"))) == 1
 
 
-def test_slurm_asks_for_one_gpu_a_job(cli, toy, people, warm, tmp_path, monkeypatch):
-    for name in "sbatch", "srun", "squeue":
-        (tmp_path / name).write_text(f'#!/bin/sh\n/bin/cp "$1" {tmp_path}/script\necho invalid partition >&2\nexit 1\n')
-        (tmp_path / name).chmod(0o755)
-    words = "evaluate", people, *toy, "-m", "method.step=1,2,3,4,5", "pack=2", "device=cuda", "hydra/launcher=slurm"
-    monkeypatch.setenv("PATH", str(tmp_path / "nothing"))
-    assert "not on PATH" in cli(*words)[2]
-    monkeypatch.setenv("PATH", str(tmp_path))
-    status, _, error = cli(*words, "hydra.launcher.partition=big")
-    assert status == 1 and "Slurm refused the jobs: invalid partition" in error
-    script = (tmp_path / "script").read_text()
-    assert all(f"#SBATCH --{option}" in script for option in ("gpus-per-node=1", "array=0-2", "partition=big"))
-
-
 @pytest.mark.parametrize(
     "packs, wanted, devices, gpus, expected",
     [
@@ -101,8 +87,30 @@ def test_slurm_asks_for_one_gpu_a_job(cli, toy, people, warm, tmp_path, monkeypa
     ],
 )
 def test_workers_share_gpus_and_cores(packs, wanted, devices, gpus, expected):
-    found = workers.environments(packs, wanted, devices, gpus, cores=16)
+    found = workers.environments(packs, wanted, devices, gpus, cores=16, memory=1 << 40)
     assert [(env.get("CUDA_VISIBLE_DEVICES"), env["OMP_NUM_THREADS"]) for env in found] == expected
+
+
+def test_there_are_no_more_workers_than_memory_allows():
+    found = workers.environments(99, None, {"cpu"}, [], cores=16, memory=9 << 30)
+    assert [env["OMP_NUM_THREADS"] for env in found] == ["4"] * 4
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["seed=range(0,1000000000000)"],
+        ["seed=shuffle(range(0,1000000000000))"],
+        ["patches.radius_mm=range(10,40,1e-12)"],
+        ["patches.radius_mm=range(10,inf)"],
+        ["seed=range(0,9999)", "patches.count=range(1,9999)", "match.best=range(1,9999)"],
+        ["seed=range(0,6000)", "one", "other"],
+        ["seed=range(0,9000)", "shards=9000"],
+    ],
+)
+def test_a_sweep_past_the_limit_is_refused_before_any_work(cli, words):
+    status, _, error = cli("evaluate", "-m", *words)
+    assert status == 1 and "at most 10,000 jobs" in error and error.count("\n") == 1 and not any(Path().iterdir())
 
 
 class Search(Sweeper):

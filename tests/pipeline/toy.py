@@ -29,6 +29,8 @@ class Heights(Channel):
             raise RuntimeError("no features today")
         if self.fault == "die":
             os.kill(os.getpid(), signal.SIGKILL)
+        if self.fault == "late" and Path("time is short").exists():
+            os.kill(os.getpid(), signal.SIGUSR2)  # as Slurm does before the time limit
         heights = (faces.depth - fitted.get("mean", 0))[:, :: self.step, :: self.step]
         return Features(heights.flatten(1)[:, None], faces.ok[:, None])
 
