@@ -18,8 +18,8 @@ from facetorch.methods.gervei import TwoDPCA
 from facetorch.pipeline import load_faces
 from facetorch.pipeline.evaluate import run_experiment
 from facetorch.report import tables
-from facetorch.report.figures import DPI, styled
 from facetorch.report.formats import Cell, Table
+from facetorch.report.style import DPI, styled
 from facetorch.storage.files import replacing
 
 METHODS = {"gervei_2dpca": "2DPCA", "gervei_2d2pca": "(2D)^2 PCA"}

@@ -12,10 +12,13 @@ import torch
 from scipy.optimize import brentq
 from scipy.special import ndtr, ndtri
 
-from facetorch.metrics.intervals import Estimate, difference_interval, interval
+from facetorch.comparison import compare
+from facetorch.evaluation.run import Run
+from facetorch.metrics.intervals import Estimate, interval
 from facetorch.metrics.rates import measure
 from facetorch.metrics.scores import Scores
 from facetorch.metrics.settings import Reporting
+from facetorch.metrics.significance import difference
 from facetorch.report.formats import Cell, Table, as_markdown
 from facetorch.report.tables import label, percent
 
@@ -114,8 +117,24 @@ def paired_coverage(
         first = population.sample(rng)
         distances = CORRELATION * first.channels["shape"] + own * novelty.sample(rng).channels["shape"]
         a, b = (_estimates(scores, rounds, run) for scores in (first, replace(first, channels={"shape": distances})))
-        found.append({name: difference_interval(a[name], b[name]) for name in RATES})
+        found.append({name: difference(a[name], b[name]).interval for name in RATES})
     return _share_held(found, gain(population, separation))
+
+
+def false_alarms(population: Population, runs: int, seed: int = 0) -> tuple[float, float]:
+    """The shares of comparisons among five equally good methods that have a p under 0.05: as it is, and corrected."""
+    rng, alarms, own = np.random.default_rng(seed), [], sqrt(1 - CORRELATION**2)
+    novelty = replace(population, separation=population.separation * (1 - CORRELATION) / own)
+    for _ in range(runs):
+        shared = population.sample(rng)
+        distances = (
+            CORRELATION * shared.channels["shape"] + own * novelty.sample(rng).channels["shape"] for _ in range(5)
+        )
+        methods = [Run(replace(shared, channels={"shape": each}), reporting=Reporting(rounds=0)) for each in distances]
+        tests = compare(*methods, all_pairs=True, device="cpu").family
+        alarms.append((min(test.difference.p or 0 for test in tests), min(test.p_holm or 0 for test in tests)))
+    plain, corrected = (np.array(alarms) < 0.05).mean(0)
+    return plain, corrected
 
 
 def main() -> None:
@@ -123,7 +142,13 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--rounds", type=int, default=Reporting().rounds)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--false-alarms", action="store_true", help="check the p-values of `compare` instead")
     args = parser.parse_args()
+    if args.false_alarms:
+        for population, _ in PAIRS[:2]:
+            plain, corrected = map(percent, false_alarms(population, args.runs, args.seed))
+            print(f"{population}, rank-1 {percent(population.truth()['rank1'])}: {plain}%; by Holm, {corrected}%")
+        return
     sizes = args.runs, args.rounds, args.seed
     found = [(str(each), coverage(each, *sizes), each.truth()) for each in POPULATIONS]
     found += [(f"{pair[0]}, paired gain", paired_coverage(*pair, *sizes), gain(*pair)) for pair in PAIRS]

@@ -12,7 +12,7 @@ from functools import partial
 from experiments.study import Study, command
 from facetorch.errors import FacetorchError
 from facetorch.report import tables
-from facetorch.report.figures import render_figures
+from facetorch.report.figures import SYNTHETIC, render_figures
 from facetorch.report.formats import Cell, Table
 
 GALLERY, PROBES = 466, 200
@@ -40,7 +40,8 @@ def figure(frame: str, group: str, study: Study) -> None:
         results["shape, m = 20"] = fewer.results.scores["shape"][group]
     found = {channel: result for channel, result in results.items() if result}
 
-    for picture in render_figures({channel: {"all": result} for channel, result in found.items()}, study.data is None):
+    curves = {channel: {"all": result} for channel, result in found.items()}
+    for picture in render_figures(curves, [] if study.data else [SYNTHETIC]):
         if panel := {"cmc": "a", "roc": "b"}.get(picture.name):
             study.path(f"{panel}.png").write_bytes(picture.png)
             study.path(f"{panel}.pdf").write_bytes(picture.pdf)

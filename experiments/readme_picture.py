@@ -17,7 +17,7 @@ from facetorch.pictures.explanation_figure import canvas
 from facetorch.pictures.panels import Portrait, label
 from facetorch.pictures.raw_views import raw_views
 from facetorch.pictures.shading import shape_images, texture_images
-from facetorch.report.figures import styled
+from facetorch.report.style import styled
 
 WIDTH, HEIGHT, DPI = 7.3, 3.92, 135
 RAW_X, SHAPE_X, PATCHES_X, TEXTURE_X = 0.85, 2.15, 4.45, 6.7

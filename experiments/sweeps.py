@@ -1,6 +1,7 @@
 """Ready sweeps. Each prints the `facetorch evaluate -m` command that it is, and runs it.
 
 radius, resolution, matches, patches  Mian's l, samples a side, m, and patches a face; on DATA or synthetic faces
+added_noise, spacing, occlusion       degraded probes, for Mian's method and the lattice; likewise
 noise, holes, pose                    the scanner's faults, for Mian's method and the lattice; on synthetic faces
 """
 
@@ -18,6 +19,11 @@ SETTINGS = {
     "matches": ["match.best=5,10,25,50,100,200,300"],
     "patches": ["patches.count=25,50,100,200,300,600", "match.best=25"],  # one m for all, so that one thing changes
 }
+DEGRADATIONS = {
+    "added_noise": ["degrade.noise_mm=0,1,2,4,8"],
+    "spacing": ["degrade.spacing_mm=0,2,4,6,8"],
+    "occlusion": ["degrade.occlude=none,sunglasses,mask,hand,half"],
+}
 FAULTS = {
     "noise": ["dataset.noise_mm=0,0.5,1,2,4,8"],
     "holes": ["dataset.holes=0,0.1,0.2,0.4,0.6"],
@@ -28,6 +34,8 @@ FAULTS = {
 def sweep(study: Study) -> int:
     if study.name in SETTINGS:
         own = [*SETTINGS[study.name], "seed=0,1,2"]
+    elif study.name in DEGRADATIONS:
+        own = [*DEGRADATIONS[study.name], "method=mian,lattice"]
     elif study.data is None:
         own = [*FAULTS[study.name], "method=mian,lattice", "dataset.seed=0,1,2"]
     else:
@@ -39,7 +47,7 @@ def sweep(study: Study) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return command("sweeps", __doc__, dict.fromkeys([*SETTINGS, *FAULTS], sweep), argv)
+    return command("sweeps", __doc__, dict.fromkeys([*SETTINGS, *DEGRADATIONS, *FAULTS], sweep), argv)
 
 
 if __name__ == "__main__":

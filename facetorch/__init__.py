@@ -16,6 +16,7 @@ _HOMES = {
     "Method": "facetorch.methods.method",
     "Recognizer": "facetorch.methods.recognizer",
     "Scan": "facetorch.scan",
+    "compare": "facetorch.comparison",
     "embed": "facetorch.interop.embeddings",
     "evaluate": "facetorch.pipeline",
     "explain": "facetorch.pictures.explanation",

@@ -21,10 +21,10 @@ ADVICE = {
     "Faces": "facetorch.normalize.normalize(scans) makes them",
     "Features": "describe(faces) makes them",
     "Method": "for example facetorch.methods.lattice.LATTICE",
+    "Run": "facetorch.evaluate makes one, and Run.load(folder) reads one",
     "PathLike": "give a path; Scan.from_arrays(points) and Scan.from_depth(depth, intrinsics) make scans of arrays",
     "Tensor": "torch.as_tensor converts an array",
     "Training": "facetorch.Recognizer(method).fit(faces, subjects) makes one and fits on it",
-    "Run": "facetorch.evaluate makes one, and Run.load(folder) reads one",
 }
 NUMBERS = {int: numbers.Integral, float: numbers.Real}  # NumPy's count too
 

@@ -118,15 +118,42 @@ examples:
 
 command = Command("summarize", "summarize", "one table and one picture of a sweep")
 command.add_argument("folder", type=path, metavar="SWEEP_DIR", help="the --out of a sweep, finished or not")
-command.add_argument("--metric", help="the column of summary.csv to draw (by default, rank-1 of every channel)")
+text = "rates such as rank1 (the default) or eer, seconds, or columns of summary.csv; a panel for each"
+command.add_argument("--metric", dest="metrics", nargs="+", metavar="NAME", help=text)
+command.add_argument("--channels", nargs="+", metavar="NAME", help="by default all, or each method's main one")
+command.add_argument("--group", help="all (the default), neutral or non-neutral")
+command.add_argument("--x", metavar="KEY", help="the swept key along the x axis (by default, that with most numbers)")
+command.add_argument("--heat-map", action="store_true", help="heat maps instead of curves")
+command.add_argument("--width", type=float, metavar="INCHES", help="of the figure (by default, a column's 3.4)")
+command.add_argument("--out", type=path, metavar="FILE", help="write only the figure, to this .pdf, .png or .svg")
+command.epilog = """examples:
+  facetorch summarize runs/size --channels shape --out paper/size.pdf
+  facetorch summarize runs/size --metric eer seconds --x patches.samples"""
 
-command = Command("compare", "results", "paired differences between two runs")
-command.add_argument("a", type=path, metavar="RUN_A", help="the folder of a run")
-command.add_argument("b", type=path, metavar="RUN_B", help="a run on the same people and protocol, or the same run")
-command.add_argument("--channels", nargs=2, metavar=("A", "B"), help="by default, every channel that both have")
-command.add_argument("--format", choices=("text", "markdown", "latex"), default="text", help="of the table")
-command.add_argument("--json", action="store_true", help="print every rate as JSON instead")
+command = Command("compare", "results", "one table and one set of curves for several runs, with paired tests")
+command.add_argument("runs", nargs="+", type=path, metavar="RUN", help="the folders of runs or of sweeps")
+command.add_out("where table.tex, report.html and figures/ go; without it, the tables are only printed")
+command.add_argument("--labels", nargs="+", metavar="NAME", help="one for each run (by default, what sets it apart)")
+command.add_argument(
+    "--channels", nargs="+", metavar="NAME", help="by default all, with curves for each run's main one"
+)
+text = "the table's rates (by default rank1, eer and vr_at_far_0.001); --by draws the first"
+command.add_argument("--metric", dest="metrics", nargs="+", metavar="NAME", help=text)
+text = "of probes: all (the default), neutral or non-neutral"
+command.add_argument("--group", dest="groups", nargs="+", default=["all"], metavar="NAME", help=text)
+command.add_argument("--baseline", metavar="NAME", help="the run that the others are tested against (the first)")
+command.add_argument("--all-pairs", action="store_true", help="test every row against every other")
+text = "break the rates down by yaw, pitch, roll or a manifest's column"
+command.add_argument("--by", nargs="+", default=[], metavar="COLUMN", help=text)
+command.add_argument("--bins", nargs="+", type=float, metavar="X", help="the width of its bins, or their edges")
+command.add_argument("--format", choices=("text", "markdown", "latex"), default="text", help="of the printed tables")
+command.add_argument("--json", action="store_true", help="print every rate and test as JSON instead")
 command.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
+command.epilog = """examples:
+  facetorch compare runs/methods --baseline mian --out paper    a sweep over methods
+  facetorch compare runs/a runs/b --labels Ours Theirs --out paper
+  facetorch compare runs/methods --by yaw --bins 10 --out paper rank-1 against the estimated yaw
+  facetorch compare runs/a --channels shape fused               two channels of one run"""
 
 command = Command("explain", "pictures", "pictures of why two scans match or do not")
 command.add_words("SCAN|RUN", "two scans, or a run's folder and perhaps a probe and a gallery scan", fewest=1, most=3)

@@ -12,6 +12,7 @@ from facetorch.datasets import Record
 from facetorch.evaluation.run import read_metrics
 from facetorch.pipeline.job import Job, data_key
 from facetorch.pipeline.shards import Shard
+from facetorch.report.names import data_name
 from facetorch.report.tables import Metrics
 from facetorch.storage.jobs import state
 from facetorch.storage.keys import key, plain
@@ -31,7 +32,7 @@ class Data:
     def name(self) -> str:
         if self.path is None:
             return "synthetic"
-        return self.path.parent.name if self.path.stem.lower() == "manifest" else self.path.resolve().stem
+        return data_name(self.path.resolve())
 
     def job(self, config: Config, folder: Path) -> Job:
         dataset = key(plain(config.dataset))

@@ -47,7 +47,7 @@ def inspect(args: Namespace) -> int:
 
 def explain(args: Namespace) -> int:
     from facetorch.pictures.explanation_figure import draw, headline
-    from facetorch.report.figures import encode  # it imports Matplotlib
+    from facetorch.report.style import encode  # it imports Matplotlib
 
     first, of_run = args.paths[0], len(args.paths) != 2
     if first.is_file() if of_run else first.is_dir():

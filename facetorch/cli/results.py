@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
@@ -10,12 +11,9 @@ from typing import Any
 from facetorch.cli.arguments import RUNS
 from facetorch.devices import resolve_device
 from facetorch.errors import FacetorchError
-from facetorch.evaluation.compare import compare as compare_runs
 from facetorch.evaluation.export import export as export_scores
 from facetorch.evaluation.external import evaluate_file
 from facetorch.evaluation.run import Run, check_not_all_failed
-from facetorch.metrics.settings import Reporting
-from facetorch.report.differences import differences_table
 from facetorch.report.formats import as_latex, as_markdown, as_text, printable
 from facetorch.report.tables import closing_table
 from facetorch.storage import jobs
@@ -26,13 +24,18 @@ SCORE_KEYS = ("dataset", "protocol", "reporting", "device")
 
 
 def compare(args: Namespace) -> int:
-    device = resolve_device(args.device)
-    a, b = Run.load(args.a, device), Run.load(args.b, device)
-    # Intervals are the point of a comparison, even between runs that were saved without them.
-    reporting = a.reporting.model_copy(update={"rounds": max(a.reporting.rounds, Reporting().rounds)})
-    comparison = compare_runs(a, b, args.channels and tuple(args.channels), reporting)
-    comparison["notes"].insert(0, f"A is {args.a}, and B is {args.b}.")
-    print(json.dumps(comparison, indent=1) if args.json else STYLES[args.format](differences_table(comparison)))
+    from facetorch.comparison import compare as compare_runs  # it imports pandas
+
+    names = "labels", "channels", "metrics", "groups", "baseline", "all_pairs", "by", "device", "out"
+    bins = args.bins[0] if args.bins and len(args.bins) == 1 else args.bins
+    comparison = compare_runs(*args.runs, bins=bins, **{name: getattr(args, name) for name in names})
+    if args.json:
+        print(json.dumps(comparison.as_json(), indent=1))
+        return 0
+    tables = [comparison.table(), comparison.differences(), *map(comparison.breakdown, comparison.columns)]
+    print("\n\n".join(STYLES[args.format](table) for table in tables if table.rows))
+    if args.out:
+        print(printable(f"Report: {args.out / 'report.html'}"), file=sys.stderr)
     return 0
 
 

@@ -25,9 +25,10 @@ from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import read_metrics
 from facetorch.pipeline.job import Job, file_name
 from facetorch.report.formats import setting_text
+from facetorch.report.words import DATA
 from facetorch.storage.jobs import state
 from facetorch.storage.keys import key, within
-from facetorch.sweeps.summary import DATA, check_free, measures
+from facetorch.sweeps.summary import check_free, measures
 
 
 class Sweep:

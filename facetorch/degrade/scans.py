@@ -70,8 +70,8 @@ def degrade(scan: Scan, settings: Degrade, normalize: Normalize | None = None) -
 
 def finding(normalize: Normalize) -> Normalize:
     """How the face is found for degrading. It is the same for every method, so that all get the same scans."""
-    about_files = {"units": normalize.units, "up": normalize.up, "front": normalize.front}
-    return Normalize(pose="template", max_residual_mm=ANY_RESIDUAL_MM, **about_files)
+    units, up, front = normalize.units, normalize.up, normalize.front
+    return Normalize(pose="template", units=units, up=up, front=front, max_residual_mm=ANY_RESIDUAL_MM)
 
 
 def _locate(scan: Scan, normalize: Normalize) -> tuple[Axes, Axes, float]:

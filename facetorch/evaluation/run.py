@@ -57,7 +57,7 @@ class Run:
     def results(self) -> Results:
         """The rates with their curves and bootstrap rounds."""
         if self.reporting not in self._measured:
-            self._measured = {self.reporting: measure(self.scores, self.reporting, self.device)}
+            self._measured = {self.reporting: measure(self.scores, self.reporting, self.device, self.probe_rows())}
         return self._measured[self.reporting]
 
     @property
@@ -104,7 +104,8 @@ class Run:
         with suppress(FacetorchError):
             read_metrics(out)  # only a finished run's files are known to be ours
             Outputs(out, "run").adopt(FILES)
-        with Outputs(out, "run").writing(outdated=FILES, last="metrics.json") as new:
+        breakdowns = [f"figures/{path.name}" for path in out.glob("figures/by_*")]
+        with Outputs(out, "run").writing(outdated=FILES + breakdowns, last="metrics.json") as new:
             write_scores(new / "scores.npz", self.scores)
             write_csv(new / "scans.csv", self.scans, SCAN_COLUMNS)
             write_report(new, self.scores, self.results, self.scans, metrics)

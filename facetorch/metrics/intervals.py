@@ -10,6 +10,8 @@ from statistics import NormalDist
 
 from torch import Tensor
 
+Interval = tuple[float, float]
+
 Z = NormalDist().inv_cdf(0.975)
 STUDENT_T = (12.706205, 4.302653, 3.182446, 2.776445, 2.570582, 2.446912, 2.364624, 2.306004, 2.262157)
 
@@ -32,35 +34,21 @@ def student_t(freedom: int) -> float:
     return Z + 2.372271 / freedom + 2.822499 / freedom**2 + 2.555850 / freedom**3 + 1.589534 / freedom**4
 
 
-def _variance(rounds: Tensor, people: int) -> float:
+def variance(rounds: Tensor, people: int) -> float:
     """The variance of the rounds, widened for few people by Bessel's factor and by Student's t."""
     rounds = rounds[~rounds.isnan()].double()
     widening = people / (people - 1) * (student_t(people - 1) / Z) ** 2
     return float(rounds.var()) * widening if len(rounds) > 1 else 0.0
 
 
-def interval(estimate: Estimate) -> tuple[float, float] | None:
+def interval(estimate: Estimate) -> Interval | None:
     """Wilson's interval. None without rounds, or for one person, who says nothing about how people differ."""
     rate, people = estimate.value, estimate.people
     if not len(estimate.rounds) or people < 2:
         return None
-    variance = _variance(estimate.rounds, people)
+    spread = variance(estimate.rounds, people)
     # Where nothing varies, the data cannot show that one person's trials are worth more than one.
-    trials = min(rate * (1 - rate) / variance, estimate.trials) if variance > 1e-13 and 0 < rate < 1 else people
+    trials = min(rate * (1 - rate) / spread, estimate.trials) if spread > 1e-13 and 0 < rate < 1 else people
     pull = Z**2 / trials
     centre, half = rate + pull / 2, sqrt(pull * rate * (1 - rate) + pull**2 / 4)
     return max(0.0, min(rate, (centre - half) / (1 + pull))), min(1.0, max(rate, (centre + half) / (1 + pull)))
-
-
-def difference_interval(first: Estimate, second: Estimate) -> tuple[float, float] | None:
-    """For `second` less `first`, whose rounds drew the same people.
-
-    As Agresti and Min do for matched pairs, half a disagreement is added each way, so that two runs without errors
-    are not declared exactly equal.
-    """
-    people = min(first.people, second.people)
-    if not len(first.rounds) or people < 2:
-        return None
-    variance = _variance(second.rounds - first.rounds, people) + 1 / min(first.trials, second.trials) ** 2
-    difference, half = second.value - first.value, Z * sqrt(variance)
-    return max(-1.0, difference - half), min(1.0, difference + half)

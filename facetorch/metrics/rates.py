@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from facetorch.metrics.bootstrap import draw_people, rank_rounds, tradeoff_rounds
-from facetorch.metrics.groups import Group, breakdown_groups, expression_groups
-from facetorch.metrics.intervals import Estimate, interval
+from facetorch.metrics.groups import Breakdown, Group, ProbeRows, breakdowns, expression_groups
+from facetorch.metrics.intervals import Estimate, Interval, interval
 from facetorch.metrics.pairs import Comparisons, Pairs
 from facetorch.metrics.row_normalized import is_row_normalized
 from facetorch.metrics.scores import Scores
@@ -37,12 +37,16 @@ class Result:
     least_rates: dict[str, float] = field(default_factory=dict)  # the lowest FMR (det) and FPIR (open_set) supported
     row_normalized: bool = False  # the channel's scale is set probe by probe
 
+    def interval(self, name: str) -> Interval | None:
+        estimate = self.estimates.get(name)
+        return interval(estimate) if estimate else None
+
     def summary(self) -> dict[str, Any]:
         """The entry of metrics.json."""
         return {
             **self.counts,
             **{name: estimate and estimate.value for name, estimate in self.estimates.items()},
-            "intervals": {name: estimate and interval(estimate) for name, estimate in self.estimates.items()},
+            "intervals": {name: self.interval(name) for name in self.estimates},
             "operating_points": {name: point._asdict() for name, point in self.points.items()},
             "unsupported": self.unsupported,
         }
@@ -54,21 +58,24 @@ class Results:
 
     scores: dict[str, dict[str, Result]]  # channel -> group
     breakdowns: dict[str, dict[str, dict[str, Result]]]  # column -> channel -> value
+    columns: dict[str, Breakdown]
 
 
-def measure(scores: Scores, settings: Reporting, device: torch.device | str | None = None) -> Results:
+def measure(
+    scores: Scores, settings: Reporting, device: torch.device | str | None = None, rows: ProbeRows = ()
+) -> Results:
     """Every rate, on `device` (by default the mask's). One channel is there at a time."""
     pairs = Pairs(scores, device)
-    groups, breakdowns = expression_groups(scores), breakdown_groups(scores, settings.by)
+    groups, columns = expression_groups(scores), breakdowns(scores, settings, rows)
     weights = draw_people(pairs.people, settings.rounds, settings.seed, pairs.device)
-    results = Results({}, {column: {} for column in breakdowns})
+    results = Results({}, {column: {} for column in columns}, columns)
     for channel, distances in scores.channels.items():
         row_normalized = is_row_normalized(distances, scores.mask)
         # Groups that hold the same probes are measured once.
         result_of = cache(partial(_measure_group, Comparisons(pairs, distances), row_normalized, settings, weights))
         results.scores[channel] = {name: result_of(group) for name, group in groups.items()}
-        for column, values in breakdowns.items():
-            results.breakdowns[column][channel] = {value: result_of(group) for value, group in values.items()}
+        for column, breakdown in columns.items():
+            results.breakdowns[column][channel] = {name: result_of(group) for name, group in breakdown.groups.items()}
         del result_of  # before the next channel takes as much memory
     return results
 

@@ -82,7 +82,7 @@ class Explanation:
 
     def save(self, path: str | PathLike[str], *others: "Explanation") -> None:
         """Write `figure` as PNG, PDF or SVG, readable by its owner only."""
-        from facetorch.report.figures import encode
+        from facetorch.report.style import encode
 
         check("save: path", path, str | PathLike)
         path = absolute(path)

@@ -15,8 +15,8 @@ from facetorch.pictures.drawing import AMBER, FAINT, INK
 from facetorch.pictures.explanation import CellMap, Explanation, Matches, PointMap
 from facetorch.pictures.panels import SHOWN, Portrait, label
 from facetorch.pictures.shading import shape_images, texture_images
-from facetorch.report.figures import styled
 from facetorch.report.formats import printable
+from facetorch.report.style import styled
 
 UNIT_INCHES, DPI = 1.6, 125
 FACE, MAP, PATCH, MARGIN, LEAST_WIDTH = 1.14, 1.4, 0.86, 0.12, 4.6  # widths, in faces

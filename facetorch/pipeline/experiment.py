@@ -20,7 +20,7 @@ from facetorch.evaluation.split import Split
 from facetorch.face import Status
 from facetorch.methods.method import Method
 from facetorch.methods.recognizer import Recognizer
-from facetorch.metrics.groups import breakdown_groups
+from facetorch.metrics.groups import ESTIMATED, breakdowns
 from facetorch.metrics.settings import Reporting
 from facetorch.normalize import Normalize
 from facetorch.pipeline.runtime import Runtime
@@ -46,7 +46,8 @@ class Experiment:
 
     def check(self) -> None:
         """Raise now for what would otherwise fail after the work."""
-        breakdown_groups(self.protocol.split(self.records).scores({}, self.records), self.reporting.by)
+        scores = self.protocol.split(self.records).scores({}, self.records)
+        breakdowns(scores, self.reporting, [dict.fromkeys(ESTIMATED, "")] * len(scores.probe_paths))
 
 
 def run_info(

@@ -3,7 +3,10 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
+
+from facetorch.report.latex import escape
 
 UNSUPPORTED, ROW_NORMALIZED = "*", "+"
 FOOTNOTES = {
@@ -20,6 +23,7 @@ class Cell:
     text: str
     mark: str = ""  # a key of FOOTNOTES
     aside: str = ""  # such as an interval
+    best: bool = False  # in its column, and so in bold
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class Table:
     rows: Sequence[Sequence[Cell]]
     labels: int  # the first columns hold words, and the rest numbers
     notes: Sequence[str] = ()
+    title: str = ""
 
     @property
     def footnotes(self) -> dict[str, str]:
@@ -50,28 +55,31 @@ def setting_text(value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
-def _format(table: Table, style: str, escape: Callable[[str], str], mark: Callable[[str], str]) -> list[str]:
-    """The table in one of tabulate's styles, and then its notes. Cells come escaped, so tabulate only pads them."""
-    from tabulate import simple_separated_format, tabulate  # every command imports this module, for `printable`
+def _format(table: Table, style: str, escaped: Callable[[str], str], bold: str) -> list[str]:
+    """The title, the table in one of tabulate's styles, and the notes. Cells come escaped; tabulate only pads them."""
+    from tabulate import tabulate  # every command imports this module, for `printable`
+
+    def text(words: str) -> str:
+        return escaped(printable(words))
 
     def show(cell: Cell) -> str:
-        text = escape(printable(cell.text)) + (mark(cell.mark) if cell.mark else "")
-        return f"{text} {cell.aside}" if cell.aside else text
+        main = (bold.format(text(cell.text)) if cell.best else text(cell.text)) + text(cell.mark)
+        return f"{main} {cell.aside}" if cell.aside else main
 
     body = tabulate(
         [map(show, row) for row in table.rows],
-        [escape(printable(name)) for name in table.header],
-        simple_separated_format(" & ") if style == "latex" else style,
+        list(map(text, table.header)),
+        style,
         colalign=["left"] * table.labels + ["right"] * (len(table.header) - table.labels),
         disable_numparse=True,
     )
-    footnotes = [f"{mark(sign)} {escape(note)}" for sign, note in table.footnotes.items()]
-    return [body, *(escape(printable(note)) for note in table.notes), *footnotes]
+    footnotes = [text(f"{sign} {note}") for sign, note in table.footnotes.items()]
+    return [table.title and bold.format(text(table.title)), body, *map(text, table.notes), *footnotes]
 
 
 def as_text(table: Table) -> str:
-    body, *notes = _format(table, "simple", str, str)
-    return "\n".join([body, "", *notes]).rstrip()
+    title, body, *notes = _format(table, "simple", str, "{}")
+    return "\n\n".join(filter(None, [title, body, "\n".join(notes)]))
 
 
 def _markdown(text: str) -> str:
@@ -80,22 +88,35 @@ def _markdown(text: str) -> str:
 
 
 def as_markdown(table: Table) -> str:
-    return "\n\n".join(_format(table, "pipe", _markdown, _markdown)) + "\n"
-
-
-_LATEX = str.maketrans(
-    {sign: f"\\{sign}" for sign in "&%$#_{}"}
-    | {sign: f"{{{sign}}}" for sign in "[]*"}  # after a line break they would be read as its options
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
-)
+    return "\n\n".join(filter(None, _format(table, "pipe", _markdown, "**{}**"))) + "\n"
 
 
 def as_latex(table: Table) -> str:
     """A `tabular` for `\\input`, with its notes below. It needs the booktabs package."""
-    body, *notes = _format(table, "latex", lambda text: text.translate(_LATEX), lambda sign: f"$^{{{sign}}}$")
-    header, *rows = (rf"{line} \\" for line in body.splitlines())
-    columns = "l" * table.labels + "r" * (len(table.header) - table.labels)
-    lines = [r"% Needs \usepackage{booktabs}.", rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule"]
-    lines += [*rows, r"\bottomrule", r"\end{tabular}", r"\par\smallskip"]
+
+    def text(words: str) -> str:
+        return escape(printable(words))
+
+    def show(cell: Cell, is_number: bool) -> str:
+        main, aside = text(cell.text), printable(cell.aside)
+        if is_number:
+            main, aside = (re.sub(r"-(?=\d)", "$-$", part) for part in (main, aside))
+        main = (rf"\textbf{{{main}}}" if cell.best else main) + (f"$^{{{cell.mark}}}$" if cell.mark else "")
+        return rf"{main} {{\scriptsize {aside}}}" if aside else main
+
+    count = len(table.header)
+    lines = [r"% Needs \usepackage{booktabs}.", r"{\small\setlength{\tabcolsep}{4pt}%"]
+    lines += [rf"\begin{{tabular}}{{{'l' * table.labels}{'r' * (count - table.labels)}}}", r"\toprule"]
+    if table.title:
+        lines.append(rf"\multicolumn{{{count}}}{{l}}{{\textbf{{{text(table.title)}}}}} \\")
+    lines += [" & ".join(map(text, table.header)) + r" \\", r"\midrule"]
+    blocks = [list(rows) for _, rows in groupby(table.rows, lambda row: row[0])]
+    for rows in blocks:  # the rows of one name give it once
+        if len(blocks) < len(table.rows) and rows is not blocks[0]:
+            lines.append(r"\addlinespace")
+        for number, row in enumerate(rows):
+            cells = [show(cell, column >= table.labels) for column, cell in enumerate(row)]
+            lines.append(" & ".join(["", *cells[1:]] if number and table.labels > 1 else cells) + r" \\")
+    lines += [r"\bottomrule", r"\end{tabular}}", r"\par\smallskip"]
+    notes = [*map(text, table.notes), *(f"$^{{{sign}}}$ {text(note)}" for sign, note in table.footnotes.items())]
     return "\n".join([*lines, *(rf"\par{{\footnotesize {note}\par}}" for note in notes)]) + "\n"

@@ -12,6 +12,7 @@ from facetorch.metrics.worst_errors import worst_errors
 from facetorch.report import tables
 from facetorch.report.findings import scan_note
 from facetorch.report.formats import printable, setting_text
+from facetorch.report.names import title
 from facetorch.report.tables import Metrics
 from facetorch.storage.keys import flatten
 
@@ -33,8 +34,7 @@ def templates() -> Environment:
 
 def render(scores: Scores, scans: Sequence[Mapping[str, Any]], metrics: Metrics, figures: Sequence[Any]) -> str:
     """The page, with the `figures` of `figures.render_figures`."""
-    raw = [name for name in scores.channels if name not in metrics["row_normalized"]] or list(scores.channels)
-    channel = "fused" if "fused" in raw else raw[0]
+    channel = tables.main_channel(list(scores.channels), metrics["row_normalized"])
     misses, lookalikes = worst_errors(scores, channel)
     facts = {
         "Run": {key: value for key, value in metrics.items() if key not in SHOWN_ELSEWHERE},
@@ -43,7 +43,7 @@ def render(scores: Scores, scans: Sequence[Mapping[str, Any]], metrics: Metrics,
     }
     template = templates().get_template("report.html")
     return template.render(
-        data=str(metrics.get("data") or ""),
+        data=title(metrics),
         tables=tables,
         metrics=metrics,
         scores=scores,
@@ -53,7 +53,7 @@ def render(scores: Scores, scans: Sequence[Mapping[str, Any]], metrics: Metrics,
         channel=channel,
         misses=misses,
         lookalikes=lookalikes,
-        facts={title: _as_text(values) for title, values in facts.items()},
+        facts={heading: _as_text(values) for heading, values in facts.items()},
     )
 
 

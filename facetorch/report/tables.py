@@ -1,11 +1,12 @@
 """The tables of a run, made from its metrics. Rates are percentages here."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from facetorch.report.findings import findings_text
 from facetorch.report.formats import ROW_NORMALIZED, UNSUPPORTED, Cell, Table, as_text
+from facetorch.report.names import title
 
 Metrics = Mapping[str, Any]
 
@@ -40,6 +41,21 @@ def rate_cell(entry: Metrics, name: str) -> Cell:
         return Cell("n/a")
     mark = UNSUPPORTED if name in entry["unsupported"] else ""
     return Cell(percent(entry[name]), mark, bounds(entry["intervals"][name]))
+
+
+def spreadsheet_row(entry: Metrics, names: Iterable[str]) -> dict[str, Any]:
+    """The counts of one such entry, and its rates as fractions with their intervals."""
+    row = {count: entry[count] for count in ("probes", "people", "genuine_pairs", "impostor_pairs")}
+    for name in names:
+        low, high = entry["intervals"].get(name) or (None, None)
+        row |= {name: entry.get(name), f"{name}_low": low, f"{name}_high": high}
+    return row | {"unsupported": " ".join(entry["unsupported"])}
+
+
+def main_channel(channels: Sequence[str], row_normalized: Collection[str]) -> str:
+    """The one that stands for a method: its fusion, or else its first that is not row-normalised."""
+    raw = [name for name in channels if name not in row_normalized] or list(channels)
+    return "fused" if "fused" in raw else raw[0]
 
 
 def channel_cell(metrics: Metrics, channel: str) -> Cell:
@@ -114,7 +130,7 @@ def caption(metrics: Metrics) -> str:
 
 
 def headline_table(metrics: Metrics) -> Table:
-    return replace(rates_table(metrics), notes=[caption(metrics), *remarks(metrics)])
+    return replace(rates_table(metrics), notes=[caption(metrics), *remarks(metrics)], title=title(metrics))
 
 
 def closing_table(metrics: Metrics) -> str:

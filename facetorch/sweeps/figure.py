@@ -1,137 +1,184 @@
-"""A sweep's picture: curves for one swept key, heat maps for a grid of more, and scatter plots for a search."""
+"""A sweep's figure: curves for one or two swept keys, heat maps for a grid of more, and scatter plots for a search."""
 
-from collections.abc import Sequence
-from math import prod
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import isnan, nan, prod
 from typing import Any
 
-import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from facetorch.report.figures import COLOURS, DPI, encode, styled
-from facetorch.report.formats import FOOTNOTES, printable, setting_text
-from facetorch.report.tables import label
-from facetorch.storage.files import replacing
-from facetorch.sweeps.summary import COST, Summary, mark, order
+from facetorch.errors import FacetorchError
+from facetorch.report.figures import FEW_TRIALS, SYNTHETIC
+from facetorch.report.formats import ROW_NORMALIZED, UNSUPPORTED, printable
+from facetorch.report.heat_maps import draw_heat_maps
+from facetorch.report.tables import label, main_channel
+from facetorch.report.trends import Panel, Point, draw_trends
+from facetorch.report.words import axis_title, phrase, value_text
+from facetorch.sweeps.plot import Plot
+from facetorch.sweeps.summary import COST, Summary, marks, order
 
-PANEL_INCHES = 2.7, 2.3
-MOST_ROWS = 8  # of heat maps
-MOST_CELLS = 12  # along one side of a heat map
+MOST_PANELS = 24
+MOST_CURVES = 24
+MAIN = ""  # stands for each job's main channel
 TIME = "Describing and matching (s)"
+NOTES = {
+    UNSUPPORTED: FEW_TRIALS,
+    ROW_NORMALIZED: "Row-normalised scores distort every rate but the ranks.",
+}
 
-Point = dict[str, Any]  # a row of summary_mean.csv
-
-
-def save_figure(summary: Summary, columns: Sequence[str], paths: Sequence[Path]) -> None:
-    figure = draw(summary, columns)
-    for path in paths:
-        with replacing(path) as file:
-            file.write(encode(figure, path.suffix[1:]))
-        figure.set_layout_engine("none")  # it is laid out now
+Row = dict[str, Any]  # of summary_mean.csv
 
 
-@styled()
-def draw(summary: Summary, columns: Sequence[str]) -> Figure:
-    points = summary.points
-    keys = [name for name in summary.axes if name in summary.swept]
-    if len({repr([point[name] for name in keys]) for point in points}) < len(points):
-        keys = summary.axes  # the swept keys do not tell the points apart
-    levels = {name: _levels(points, name) for name in keys}
-    sizes = {name: len(values) for name, values in levels.items() if len(values) > 1}
-    # The two keys with the most values span a heat map, and the others choose its row.
-    others = sorted(sizes, key=lambda name: -sizes[name])[2:]
-    is_grid = len(sizes) > 1 and 2 * len(points) > prod(sizes.values()) and max(sizes.values()) <= MOST_CELLS
-    if is_grid and prod(sizes[name] for name in others) <= MOST_ROWS:
-        figure = _heat_maps(points, columns, {name: levels[name] for name in sizes if name not in others}, others)
-    else:
-        figure, grid = _panels(max(len(sizes), 1), 2)
-        for name, row in zip(sizes or [""], grid, strict=True):
-            _curves(row[0], points, columns, name, joined=len(sizes) == 1)
-            _curves(row[1], points, [COST], name, joined=len(sizes) == 1)
-    marks = {mark(point, column) for point in points for column in columns}
-    notes = [f"{sign} {note}" for sign, note in FOOTNOTES.items() if sign in marks]
-    if any(point["jobs"] > 1 for point in points):
-        notes.append("Means over seeds, with their standard deviation.")
-    if summary.synthetic:
-        notes.append("Synthetic faces.")
-    figure.supxlabel("\n".join(notes), fontsize=6, color="0.4")
-    return figure
+@dataclass(frozen=True)
+class Measure:
+    """One rate of one group, or the time, in some channels."""
+
+    rate: str
+    group: str
+    channels: Sequence[str]
+    chosen: bool  # the user named the channels
+
+    @property
+    def title(self) -> str:
+        if self.rate == COST:
+            return TIME
+        return f"{label(self.rate)}{'' if self.group == 'all' else f', {self.group}'} (%)"
 
 
-def _levels(points: Sequence[Point], name: str) -> list[Any]:
-    return sorted({repr(point.get(name)): point.get(name) for point in points}.values(), key=order)
+def draw(summary: Summary, plot: Plot) -> Figure:
+    return _Drawing(summary, plot).figure()
 
 
-def _panels(rows: int, columns: int) -> tuple[Figure, np.ndarray]:
-    figure = Figure((PANEL_INCHES[0] * max(columns, 2.6), PANEL_INCHES[1] * rows + 0.5), DPI, layout="constrained")
-    return figure, figure.subplots(rows, columns, squeeze=False)
+class _Drawing:
+    def __init__(self, summary: Summary, plot: Plot) -> None:
+        self.summary, self.plot = summary, plot
+        self.rows = [row for row in summary.points if row["jobs_ok"]]
+        keys = [name for name in summary.axes if name in summary.swept]
+        if len({repr([row[name] for name in keys]) for row in self.rows}) < len(self.rows):
+            keys = summary.axes  # the swept keys do not tell the points apart
+        levels = {name: _levels(self.rows, name) for name in {*keys, *summary.axes}}
+        self.levels = {name: levels[name] for name in keys if len(levels[name]) > 1}
+        if plot.x is not None and plot.x not in self.levels:
+            choice = f"choose from {', '.join(self.levels)}" if self.levels else "this sweep varies none"
+            advice = "For a column of the probes, such as yaw, use `facetorch compare --by`"
+            raise FacetorchError(f"--x {plot.x}: not a key that varies; {choice}. {advice}")
+        # The x axis first: a number, with the most values. Then what gives the curves: the method, if it varies.
+        self.keys = sorted(self.levels, key=lambda name: (not self._is_numeric(name), -len(self.levels[name])))
+        x = plot.x or next((name for name in self.keys if name != "method"), "method")
+        self.keys.sort(key=lambda name: (name != x, name != "method"))
+        self.marks: set[str] = set()
+
+    def figure(self) -> Figure:
+        sizes = [len(self.levels[name]) for name in self.keys]
+        measures = self._measures()
+        is_grid = 2 * len(self.rows) > prod(sizes) and prod(sizes[2:]) * len(measures) <= MOST_PANELS
+        if self.plot.heat_map and not (is_grid and len(sizes) > 1):
+            raise FacetorchError(f"a heat map needs a grid of two or more swept keys, in at most {MOST_PANELS} panels")
+        spans_numbers = len(sizes) > 2 and self._is_numeric(self.keys[1]) and self.plot.x is None
+        if is_grid and (self.plot.heat_map or spans_numbers):
+            panels, notes = self._without_constant(self._grid_panels(measures))
+            return draw_heat_maps(panels, axis_title(self.keys[1]), [*notes, *self._notes()], self.plot.width)
+        if is_grid and len(sizes) > 1 and sizes[1] <= MOST_CURVES:
+            found, legend = self._grid_panels(measures), "" if self.keys[1] == "method" else axis_title(self.keys[1])
+        else:
+            found, legend = self._panels_by_key(measures), ""
+        panels, notes = self._without_constant(found)
+        return draw_trends(panels, [*self._notes(), *notes], legend, self.plot.width)
+
+    def _measures(self) -> list[Measure]:
+        channels: dict[tuple[str, str], list[str]] = {}
+        for column in self.summary.shown(self.plot):
+            channel, group, rate = (MAIN, "", COST) if column == COST else self.summary.parts[column]
+            channels.setdefault((rate, group), []).append(channel)
+        chosen = bool(self.plot.channels) or any(name in self.summary.parts for name in self.summary.metrics(self.plot))
+        return [Measure(rate, group, names, chosen) for (rate, group), names in channels.items()]
+
+    def _grid_panels(self, measures: Sequence[Measure]) -> Iterator[tuple[Panel, Measure]]:
+        """The second key gives the curves. Each channel has its panels, with one for each value of the other keys."""
+        x, curve, *others = self.keys
+        parts: dict[str, list[Row]] = {}
+        for row in self.rows:
+            parts.setdefault(", ".join(phrase(name, row[name]) for name in others), []).append(row)
+        crowded = len(parts) * sum(len(measure.channels) for measure in measures) > MOST_PANELS
+        for measure in measures:
+            only_main = crowded or ("method" in self.keys and not measure.chosen)
+            for channel in [MAIN] if only_main else measure.channels:
+                for words, rows in parts.items():
+                    curves = {}
+                    for level in self.levels[curve]:
+                        members = [row for row in rows if repr(row[curve]) == repr(level)]
+                        curves[self._curve_label(curve, level, measure, channel)] = self._points(
+                            members, x, measure, channel
+                        )
+                    named = printable(channel) if len(self.summary.channels) > 1 else ""
+                    title = "\n".join(filter(None, [named, words]))
+                    yield Panel(_with_points(curves), axis_title(x), measure.title, title), measure
+
+    def _panels_by_key(self, measures: Sequence[Measure]) -> Iterator[tuple[Panel, Measure]]:
+        """The channels give the curves, in a panel for each key."""
+        keys = [self.plot.x] if self.plot.x else self.keys[:MOST_PANELS] or [""]
+        for measure in measures:
+            for x in keys:
+                curves = {
+                    printable(channel): self._points(self.rows, x, measure, channel) for channel in measure.channels
+                }
+                yield Panel(_with_points(curves), axis_title(x), measure.title, joined=len(self.keys) == 1), measure
+
+    def _curve_label(self, key: str, level: Any, measure: Measure, channel: str) -> str:
+        """A method's curve says which channel stands for it."""
+        text = self._level_text(key, level)
+        rows = [row for row in self.rows if key == "method" and row[key] == level and len(self._channels(row)) > 1]
+        is_main = channel == MAIN and any(each.rate != COST for each in self._measures())
+        return f"{text}, {printable(self._main(rows[0]))}" if rows and is_main else text
+
+    def _points(self, rows: Sequence[Row], x: str, measure: Measure, channel: str) -> list[Point]:
+        points = []
+        for row in sorted(rows, key=lambda row: order(row.get(x))):
+            column = COST if measure.rate == COST else f"{channel or self._main(row)}.{measure.group}.{measure.rate}"
+            scale = 1 if column == COST else 100
+            values = [scale * row.get(f"{column}.{part}", nan) for part in ("mean", "low", "high")]
+            place = row[x] if self._is_numeric(x) else self._level_text(x, row[x]) if x else ""
+            points.append(Point(place, *values))
+            if not (measure.rate.startswith("rank") or isnan(values[0])):
+                self.marks.update(marks(row, column))
+        return points
+
+    def _without_constant(self, found: Iterator[tuple[Panel, Measure]]) -> tuple[list[Panel], list[str]]:
+        """The panels in which something varies, or that the user asked for; and a note on the rest."""
+        panels = list(found)
+        kept = [panel for panel, measure in panels if len(set(panel.values)) > (0 if measure.chosen else 1)]
+        kept = kept or [next((panel for panel, _ in panels if panel.values), panels[0][0])]
+        constant = [panel for panel, _ in panels if panel.values and panel not in kept]
+        names = [f"{panel.title or panel.y_title} ({panel.values[0]:.1f})".replace("\n", ", ") for panel in constant]
+        return kept, [f"Constant, and not drawn: {'; '.join(names)}."] if names else []
+
+    def _notes(self) -> list[str]:
+        notes = ["Means over seeds."] if any(row["jobs_ok"] > 1 for row in self.rows) else []
+        notes += [note for sign, note in NOTES.items() if sign in self.marks]
+        if missing := sum(row["jobs"] - row["jobs_ok"] for row in self.summary.points):
+            notes.append(f"Jobs that failed or are unfinished: {missing}.")
+        return [*notes, SYNTHETIC] if self.summary.synthetic else notes
+
+    def _channels(self, row: Row) -> list[str]:
+        return [channel for channel in self.summary.channels if not isnan(row[f"{channel}.all.rank1.mean"])]
+
+    def _main(self, row: Row) -> str:
+        return main_channel(self._channels(row) or self.summary.channels, row["row_normalized"].split())
+
+    def _is_numeric(self, key: str) -> bool:
+        return key in self.levels and all(type(level) in (int, float) for level in self.levels[key])
+
+    def _level_text(self, key: str, level: Any) -> str:
+        """In full if its short form is also another's."""
+        text = value_text(key, level)
+        is_shared = sum(value_text(key, other) == text for other in self.levels[key]) > 1
+        return printable(repr(level).strip("'")) if is_shared else text
 
 
-def _figures(points: Sequence[Point], column: str) -> np.ndarray:
-    """[2, N] means and spreads, in percent or seconds; NaN where there is none."""
-    values = np.array([(point[f"{column}.mean"], point[f"{column}.std"]) for point in points]).T
-    return values if column == COST else 100 * values
+def _levels(rows: Sequence[Row], name: str) -> list[Any]:
+    return sorted({repr(row.get(name)): row.get(name) for row in rows}.values(), key=order)
 
 
-def _names(points: Sequence[Point], column: str) -> tuple[str, str]:
-    """The channel with its footnote's mark, and what is measured."""
-    if column == COST:
-        return "", TIME
-    channel, group, rate = column.split(".", 2)
-    marks = "".join(sorted({mark(point, column) for point in points}))
-    return printable(channel) + marks, f"{label(rate)}{'' if group == 'all' else f', {group}'} (%)"
-
-
-def _curves(axes: Axes, points: Sequence[Point], columns: Sequence[str], name: str, joined: bool) -> None:
-    levels = _levels(points, name)
-    numeric = all(isinstance(level, int | float) and not isinstance(level, bool) for level in levels)
-    x = np.array([point[name] if numeric else levels.index(point.get(name)) for point in points], float)
-    for number, column in enumerate(columns):
-        channel, measure = _names(points, column)
-        means, spreads = _figures(points, column)
-        shift = 0 if numeric else 0.08 * (number - (len(columns) - 1) / 2)
-        colour = "0.3" if column == COST else COLOURS[number % len(COLOURS)]
-        style = "o-" if numeric and joined else "o"
-        axes.errorbar(x + shift, means, np.nan_to_num(spreads), fmt=style, color=colour, label=channel, ms=3, capsize=2)
-    if not numeric:
-        axes.set_xticks(range(len(levels)), [printable(setting_text(level)) for level in levels])
-        axes.set_xlim(-0.5, len(levels) - 0.5)
-    elif len(levels) <= MOST_CELLS and joined:
-        axes.set_xticks(levels, map(setting_text, levels))
-    axes.set(xlabel=name, ylabel=measure)
-    axes.grid(True)
-    if columns == [COST]:
-        axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
-    else:
-        axes.legend(fontsize=7, loc="lower left", bbox_to_anchor=(0, 1), ncols=4, columnspacing=1, handlelength=1.4)
-
-
-def _heat_maps(points: Sequence[Point], columns: Sequence[str], levels: dict[str, list], others: list[str]) -> Figure:
-    """`levels` has the values of the two keys that span a map. Each combination of the `others` has a row of maps."""
-    rows: dict[str, list[Point]] = {}
-    for point in points:
-        title = ", ".join(f"{name}={setting_text(point[name])}" for name in others)
-        rows.setdefault(printable(title), []).append(point)
-    figure, grid = _panels(len(rows), len(columns) + 1)
-    across, up = levels
-    for (title, members), row in zip(rows.items(), grid, strict=True):
-        places = [[levels[name].index(point[name]) for point in members] for name in (up, across)]
-        for column, axes in zip([*columns, COST], row, strict=True):
-            image = np.full((len(levels[up]), len(levels[across])), np.nan)
-            means, spreads = _figures(members, column)
-            image[tuple(places)] = means
-            known = [value for value in _figures(points, column)[0] if np.isfinite(value)] or [0]
-            palette, low = ("Oranges", 0) if column == COST else ("Blues", min(known))
-            shown = axes.imshow(image, palette, aspect="auto", origin="lower", vmin=low, vmax=max(known) + 1e-9)
-            for y, x, mean, spread in zip(*places, means, spreads, strict=True):
-                words = "n/a" if np.isnan(mean) else f"{mean:.1f}"
-                if not np.isnan(spread):
-                    words += f"\n±{spread:.1f}"
-                colour = "white" if shown.norm(mean) > 0.6 else "black"
-                axes.text(x, y, words, ha="center", va="center", color=colour, fontsize=min(7, 44 / max(image.shape)))
-            axes.set_xticks(range(image.shape[1]), [printable(setting_text(level)) for level in levels[across]])
-            axes.set_yticks(range(image.shape[0]), [printable(setting_text(level)) for level in levels[up]])
-            heading = ": ".join(filter(None, _names(points, column)))
-            axes.set(xlabel=across, ylabel=up, title=f"{title}\n{heading}".strip())
-    return figure
+def _with_points(curves: dict[str, list[Point]]) -> dict[str, list[Point]]:
+    """Without the curves of channels that a method lacks."""
+    return {name: points for name, points in curves.items() if not all(isnan(point.y) for point in points)}

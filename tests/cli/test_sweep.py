@@ -187,3 +187,12 @@ def test_any_channel_and_its_weight_can_be_swept(sweep, toy):
     assert status == 0 and [float(row["method.weights.coarse"]) for row in rows] == [0, 2, 0, 2]
     fused = [Run.load(row["folder"]).scores.channels["fused"] for row in rows]
     assert fused[0].allclose(fused[2]) and not fused[1].allclose(fused[3])
+
+
+def test_data_and_degradations_can_be_swept(cli, people, data, toy, warm, no_report):
+    assert "add -m" in cli("evaluate", people, data, *toy)[2]
+    status, out, _ = cli("evaluate", people, data, *toy, "-m", "degrade.occlude=none,half", "--out", "out")
+    rows = read_csv(Path("out/summary.csv"))
+    assert status == 0 and "4 jobs" in out and list(rows[0])[:3] == ["DATA", "degrade.occlude", "status"]
+    assert [row["DATA"] for row in rows] == ["data", "data", people.name, people.name]
+    assert "toy, data, occlusion half" in cli("compare", "out")[1]

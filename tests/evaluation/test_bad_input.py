@@ -6,7 +6,6 @@ import torch
 
 import facetorch
 from facetorch.evaluation.bee import read_bee, write_bee
-from facetorch.evaluation.compare import compare
 from facetorch.evaluation.protocols import OpenSet, Roles
 from facetorch.evaluation.run import Run
 from tests import study
@@ -33,7 +32,7 @@ SCORES = scores_of(np.eye(2), "ab", "ab")
         (lambda: Run(SCORES).save(None), "give a path"),
         (lambda: Run.load(Run(SCORES)), "give a path"),
         (lambda: Run.load("nowhere"), "not a finished run"),
-        (lambda: compare("runs/a", "runs/b"), "Run.load"),
+        (lambda: facetorch.compare(SCORES), "Run.load"),
         (lambda: Roles().split("study"), "a list of Record"),
         (lambda: Roles().split([]), "no scan to compare"),
         (lambda: OpenSet(stranger_share=2), "stranger_share"),

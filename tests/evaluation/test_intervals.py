@@ -7,9 +7,10 @@ from sklearn.metrics import roc_curve
 
 from experiments.interval_coverage import Population, coverage, paired_coverage
 from facetorch.metrics.bootstrap import draw_people
-from facetorch.metrics.intervals import Estimate, difference_interval, student_t
+from facetorch.metrics.intervals import Estimate, student_t
 from facetorch.metrics.rates import measure
 from facetorch.metrics.settings import Reporting
+from facetorch.metrics.significance import difference
 from tests.evaluation.cases import gaussian, rates, scores_of
 
 
@@ -65,7 +66,7 @@ def test_few_people_widen_an_interval_by_students_t(people):
     rounds = torch.tensor([-0.01, 0.0, 0.01])
     first, second = Estimate(0.5, people, 10**9, 0 * rounds), Estimate(0.5, people, 10**9, rounds)
     expected = t.interval(0.95, people - 1, scale=0.01 * (people / (people - 1)) ** 0.5)
-    assert difference_interval(first, second) == pytest.approx(expected)
+    assert difference(first, second).interval == pytest.approx(expected)
 
 
 def test_students_quantile_is_scipys():

@@ -1,15 +1,16 @@
 """The papers' experiments and the sweeps, at a tiny size."""
 
 import csv
+import re
 
 import pytest
 from PIL import Image
 
-from experiments import gervei, mian, sweeps
+from experiments import gervei, headline, mian, sweeps
 from facetorch.cli.config import config_files, load_config
 from facetorch.datasets import Gavab
 from facetorch.evaluation.protocols import Gervei
-from facetorch.evaluation.run import read_metrics
+from facetorch.evaluation.run import Run, read_metrics
 from facetorch.methods.gervei import TwoDPCA
 from facetorch.normalize import Normalize
 from facetorch.pipeline import evaluate
@@ -105,7 +106,7 @@ def test_a_mistake_ends_in_one_line(tmp_path, capsys, module, words, cause):
     assert cause in capsys.readouterr().err.splitlines()[-1]
 
 
-@pytest.mark.parametrize("name", [*sweeps.SETTINGS, *sweeps.FAULTS])
+@pytest.mark.parametrize("name", [*sweeps.SETTINGS, *sweeps.DEGRADATIONS, *sweeps.FAULTS])
 def test_every_point_of_every_sweep_is_valid(monkeypatch, experiment, name):
     calls = []
     monkeypatch.setattr(sweeps, "facetorch", calls.append)
@@ -119,3 +120,15 @@ def test_a_sweep_takes_the_users_values_and_ends_in_a_summary(tmp_path, experime
     assert text.startswith("facetorch evaluate --out")
     rows = list(csv.DictReader((tmp_path / "out/radius/summary.csv").read_text("utf-8-sig").splitlines()))
     assert [(float(row["patches.radius_mm"]), row["status"]) for row in rows] == [(15, "ok"), (30, "ok")]
+
+
+def test_the_headline_has_a_row_for_each_method_and_a_figure(tmp_path, monkeypatch):
+    assert {"mian", "lattice", "gervei_2dpca"} <= set(headline.all_methods())
+    monkeypatch.setattr("facetorch.report.folder.write_report", lambda *arguments: None)
+    monkeypatch.setattr(headline, "DEGRADATIONS", {"degrade.occlude": ("none", "half")})
+    words = "method=gervei_2dpca,gervei_2d2pca dataset.people=3 dataset.resolution=200 dataset.seed=0"
+    assert headline.main([*words.split(), "--out", str(tmp_path)]) == 0
+    [run] = tmp_path.glob("synthetic/runs/gervei_2dpca_????????")
+    rank1 = Run.load(run).metrics["scores"]["shape"]["non-neutral"]["rank1"]
+    assert re.search(rf"gervei_2dpca +\| shape +\| +{100 * rank1:.1f} ", (tmp_path / "table.md").read_text())
+    assert len(list(tmp_path.glob("synthetic/runs/*half*"))) == 2 and (tmp_path / "robustness.pdf").is_file()

@@ -11,10 +11,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from facetorch import Method, Recognizer
+from facetorch import Method, Recognizer, Scan
 from facetorch.assets import lattice_prior, reference_scans
 from facetorch.datasets import Auto, Record
 from facetorch.datasets.synthetic.scanner import Scanner
+from facetorch.degrade import Degrade, degrade
 from facetorch.evaluation import protocols
 from facetorch.evaluation.run import Run
 from facetorch.evaluation.scores import Scores
@@ -98,6 +99,22 @@ def normalising():
     return outputs
 
 
+def degrading():
+    scan, outputs = reference_scans()[0], {}
+    for settings in (
+        {"noise_mm": 9},
+        {"spacing_mm": 5},
+        *({"occlude": name} for name in ("mask", "sunglasses", "hand", "half")),
+    ):
+        worse = degrade(scan, Degrade(**settings))
+        near = (worse.points - scan.points.median(0).values).norm(dim=1) < 150
+        outputs[str(settings)] = [
+            len(worse.points) / 1000,
+            *moments(Scan(worse.points[near] / 10, 10 * worse.colors[near])),
+        ]
+    return outputs
+
+
 def distances(*makers):
     """Of each channel between frozen faces, after a fit on a gallery and on two people's training scans."""
     faces, outputs = lattice_prior(), {}
@@ -157,6 +174,7 @@ STAGES = [
     Stage(FileReader, reading),
     Stage(Scanner, scanning, rtol=1e-3, atol=0.02),
     Stage(Normalize, normalising, rtol=0, atol=0.25),  # in mm: rounding can move a face by a fifth of one
+    Stage(Degrade, degrading, rtol=0, atol=0.1),
     # A near-tie among keypoints or matches may fall the other way on another machine.
     Stage(PatchChannel, partial(distances, patches(Patches().frame), patches("sift")), rtol=1e-2),
     Stage(SiftChannel, partial(distances, SiftChannel), rtol=1e-2),

@@ -15,7 +15,7 @@ def table_of(text):
 def test_latex_keeps_text_as_text():
     escaped = r"{[}a{]} \textbackslash{}input\{x\} 5\% \& \$a\_b\textasciicircum{}c\$ \#\textasciitilde{}"
     latex = as_latex(table_of(r"[a] \input{x} 5% & $a_b^c$ #~"))
-    assert rf"{escaped} & 1.0$^{{*}}$ [0.5, 2.0] \\" in latex
+    assert rf"{escaped} & 1.0$^{{*}}$ {{\scriptsize [0.5, 2.0]}} \\" in latex
     assert latex.count(escaped) == 2
 
 
