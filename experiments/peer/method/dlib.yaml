@@ -1,0 +1,4 @@
+_target_: facetorch.methods.method.Method
+dlib:
+  _target_: experiments.peer.channel.Dlib
+  dataset: ${dataset}

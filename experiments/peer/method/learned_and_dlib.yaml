@@ -1,0 +1,5 @@
+defaults:
+  - dlib
+  - _self_
+
+_target_: facetorch.methods.learned.LEARNED
