@@ -20,7 +20,6 @@ dependencies:
   - pyyaml>=6
   - python-isal>=1.7
   - safetensors>=0.4
-  - filelock>=3.15
   - psutil>=5.9
   - matplotlib-base>=3.9
   - jinja2>=3.1

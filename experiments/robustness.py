@@ -121,13 +121,17 @@ def full(disk: Path, reference: Path) -> str:
 
 
 def slurm(scratch: Path, reference: Path) -> str:
-    launcher = "hydra/launcher=slurm_cpu", "hydra.launcher.cpus_per_task=1", "hydra.launcher.mem_gb=2"
-    finish(start(scratch / "slurm", scratch / "slurm-cache", *SWEEP, "pack=2", *launcher))
+    launcher = "hydra/launcher=slurm_cpu", "hydra.launcher.cpus_per_task=1", "hydra.launcher.mem_per_cpu=2G"
+    finish(start(scratch / "slurm", scratch / "slurm-cache", *SWEEP, *launcher))
     assert check(scratch / "slurm", reference) == 4 and computed(scratch / "slurm")["faces"] == 24
-    finish(start(sharded := scratch / "sharded", None, *DATA, "shards=3", *launcher))
+    sharded = scratch / "it's #1 (sharded)"
+    for _ in range(2):
+        finish(start(sharded, None, *DATA, "shards=3", "--no-wait", *launcher))
+    while subprocess.check_output(["squeue", "--noheader", "--me"]):
+        time.sleep(1)
     assert_same(sharded, next(reference.glob("patches.radius_mm=30,seed=0_*")))
-    assert not read_metrics(sharded)["work"]["computed"]
-    return "a sweep of 4 jobs in packs of 2, and a run in 3 shards"
+    assert not read_metrics(sharded)["work"]["computed"] and len(list(sharded.glob(".submitit/*.out"))) == 4
+    return "a sweep of 4 jobs, packed to fit an array; and a run in 3 shards, submitted twice without waiting"
 
 
 def main() -> None:

@@ -5,6 +5,7 @@
 #     experiments/slurm.sh bash
 #
 # The daemons listen on loopback only and keep everything, their key included, in a temporary folder.
+# Arrays are limited to three jobs, so that a small sweep has to be packed.
 set -euo pipefail
 PATH="$PATH:/usr/sbin"
 [ $# -gt 0 ] || { echo "usage: $0 COMMAND..." >&2; exit 2; }
@@ -44,6 +45,7 @@ SlurmctldPidFile=$folder/slurmctld.pid
 SlurmdPidFile=$folder/slurmd.pid
 MailProg=/bin/true
 MpiDefault=none
+MaxArraySize=3
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 SelectType=select/cons_tres
