@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from facetorch.devices import usable_cores
 from facetorch.face import Features
 from facetorch.matching.bounds import SLACK, Costs, Shortener, bounded_sums
 from facetorch.matching.cpu_kernel import Rules, Scratch, Side, match_pairs
@@ -67,7 +68,7 @@ def _in_threads(work: Callable[[Iterator[slice]], None], count: int, most: int) 
 
     A slice has at most `most` items, so that threads end together and Ctrl-C is heard.
     """
-    threads = min(torch.get_num_threads(), count)
+    threads = min(usable_cores(), count)
     size = min(math.ceil(count / threads / 4), most)
     tasks = iter([slice(start, min(start + size, count)) for start in range(0, count, size)])
     # Plain threads, for this call only: numba's own would clash with torch's OpenMP, and with fork.

@@ -67,7 +67,8 @@ def test_all_against_all_in_little_memory(launches):
     assert [pairs for pairs, _ in launches] == [3, 3]
 
 
-def test_the_papers_size_on_short_vectors(launches):
+def test_the_papers_size_on_short_vectors(launches, monkeypatch):
+    monkeypatch.setattr("facetorch.matching.bounds.SAMPLES", (256, 256))  # as for many pairs
     a, b = (Features(smooth(1, 300, 900, seed), torch.ones(1, 300, dtype=torch.bool)) for seed in (0, 1))
     sums = gpu.pair_sums(a, b, torch.tensor([[0], [0]]), 100, replace(ALWAYS_SHORT, widths=(64,)))
     assert launches == [(1, 64)]
