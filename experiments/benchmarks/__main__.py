@@ -12,7 +12,7 @@ import psutil
 
 from experiments.benchmarks.harness import MISSED, hardware, options
 
-STAGES = "datasets", "reading", "normalize", "patches", "sift", "matching", "methods", "metrics"
+STAGES = "datasets", "reading", "serial", "normalize", "patches", "sift", "matching", "methods", "metrics"
 PARTS = *STAGES, "kernels", "commands", "gallery", "sweep", "paper", "scaling"
 OUTCOMES = {0: "done", MISSED: "a target was MISSED"}
 

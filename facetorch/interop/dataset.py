@@ -15,7 +15,7 @@ from facetorch.face import Faces
 from facetorch.interop.surfaces import normals
 from facetorch.normalize import Normalize
 from facetorch.pipeline import Cache, Execution, face_batches, load_faces
-from facetorch.pipeline.faces import cached_face
+from facetorch.pipeline.entries import read_entry, unpack
 
 Item = dict[str, Any]
 
@@ -92,9 +92,8 @@ class FaceDataset(torch.utils.data.Dataset[Item]):
 
     def _face(self, index: int) -> Faces:
         """A face that the cache does not hold is normalised again on the CPU, since a forked worker cannot use CUDA."""
-        found = cached_face(self.cache.open(), self._keys[index])
-        if found and isinstance(found.item, Faces):
-            return found.item
+        if entry := read_entry(self.cache.open(), self._keys[index]):
+            return unpack([entry.face])
         loaded = load_faces([self.records[index]], self.normalize, Execution(device="cpu", cache=self.cache).start())
         if not loaded.faces.ok:
             raise FacetorchError(f"{self.records[index].path}: no longer gives a face: {loaded.rows[0]['reason']}")

@@ -34,7 +34,9 @@ def find(folder: Path, names: Iterable[str]) -> Path | None:
     """The first of `names` that is a file in `folder`, in any letter case."""
     listing = None
     for name in names:
-        if os.path.isfile(folder / name):  # noqa: PTH113 (Path.is_file raises on names that are too long)
+        if listing and _folded(name) not in listing and "/" not in name:  # far quicker than asking the file system
+            continue
+        if os.path.isfile(f"{folder}/{name}"):  # noqa: PTH113 (Path.is_file raises on names that are too long)
             return folder / name
         listing = _listing(folder) if listing is None else listing
         actual = listing.get(_folded(name))
@@ -81,11 +83,11 @@ def _listing(folder: Path) -> dict[str, str]:
     try:
         changed_ns = folder.stat().st_mtime_ns
         settled = abs(time.time_ns() - changed_ns) > 2e9  # a later change is sure to get another time
-        return (_list if settled else _list.__wrapped__)(folder.absolute(), changed_ns)
+        return (_list if settled else _list.__wrapped__)(str(folder.absolute()), changed_ns)
     except OSError:
         return {}
 
 
 @lru_cache(maxsize=32)
-def _list(folder: Path, changed_ns: int) -> dict[str, str]:
+def _list(folder: str, changed_ns: int) -> dict[str, str]:
     return {_folded(name): name for name in sorted(os.listdir(folder))}  # noqa: PTH208

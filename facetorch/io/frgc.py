@@ -24,12 +24,12 @@ _LONGEST_NUMBER = 512
 def companions(path: Path) -> Companions:
     """The texture of 02463d452.abs is 02463d453.ppm. Under other names it shares the scan's."""
     stem = stem_of(path)
-    texture = image_beside(path.parent, stem)
+    texture = None
     if name := re.fullmatch(r"(\d+d)(\d+)", stem, re.I):
         following = str(int(name[2]) + 1)
         names = [f"{name[1]}{n}.ppm{gz}" for gz in ("", ".gz") for n in (following.zfill(len(name[2])), following)]
-        texture = find(path.parent, names) or texture
-    return Companions((texture,))
+        texture = find(path.parent, names)
+    return Companions((texture or image_beside(path.parent, stem),))
 
 
 def read(path: Path, found: Companions) -> Scan:

@@ -124,8 +124,9 @@ def _has_one_color(scan: Scan) -> bool:
 def _format_of(path: Path) -> ModuleType | None:
     if path.suffix.lower() in depth_table.SUFFIXES and depth_table.holds_image(path):
         return depth
+    lower = path.name.lower()
     for name, suffixes in _SUFFIXES.items():
-        if path.name.lower().endswith(suffixes):
+        if lower.endswith(suffixes):
             return import_module(f"facetorch.io.{name}")
     return None
 

@@ -14,7 +14,7 @@ from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import FILES, Run, read_metrics, write_json
 from facetorch.pipeline.experiment import Experiment
 from facetorch.pipeline.runtime import Execution, Runtime
-from facetorch.pipeline.sources import identify, readers_of
+from facetorch.pipeline.sources import Source, identify, readers_of
 from facetorch.storage import jobs
 from facetorch.storage.files import replacing
 from facetorch.storage.keys import code_versions, differing, key
@@ -27,8 +27,11 @@ NAME_CHARACTERS = 100
 
 def data_key(experiment: Experiment, execution: Execution) -> str:
     """Covers the content, the place and the labels of every scan."""
-    sources = identify(experiment.records, execution.cache.open())
-    labels = [(r.path, r.subject, r.role, r.expression, dict(r.columns)) for r in experiment.records]
+    return _data_key(identify(experiment.records, execution.cache.open()))
+
+
+def _data_key(sources: list[Source]) -> str:
+    labels = [(r.path, r.subject, r.role, r.expression, dict(r.columns)) for r in (s.record for s in sources)]
     return key([source.key for source in sources], labels)
 
 
@@ -86,7 +89,7 @@ class Job:
             found.append(f"a run with other settings ({'; '.join(changes)})")
         # Work in progress is kept by content, so it cannot mix into a run on edited scans or code.
         if state == "ok" and claim["data"] != self.identity["data"]:
-            found.append(f"results on other data ({jobs.changed_scans(self.folder, self._scans())})")
+            found.append(f"results on other data ({jobs.changed_scans(self.folder, _scans(self._sources()))})")
         if state == "ok" and claim["code"] != self.identity["code"]:
             changed = sorted(differing(claim["versions"], self.identity["versions"]))
             found.append(f"results of code or files that have changed ({', '.join(changed)})")
@@ -124,12 +127,13 @@ class Job:
 
     def begin(self) -> None:
         """Claim the folder for the scans and the code as they are now: the job may have been in a queue for days."""
-        if data_key(self.experiment, self.execution) != self.identity["data"]:
+        sources = self._sources()
+        if _data_key(sources) != self.identity["data"]:
             raise FacetorchError(f"{self.experiment.data}: scans changed after this job was planned; run it again")
         replace(self, identity={**self.identity, **_code(self.experiment)}).claim()
         Outputs(self.folder, "run").check(name for name in FILES if name != jobs.RESULT)
         with replacing(self.folder / jobs.SCANS) as file:
-            file.write(json.dumps(self._scans()).encode())
+            file.write(json.dumps(_scans(sources)).encode())
 
     def runtime(self, progress: bool) -> Runtime:
         """One that keeps its checkpoints in the folder."""
@@ -160,14 +164,18 @@ class Job:
                     file.write(text.encode(errors="backslashreplace"))
             raise
 
-    def _scans(self) -> dict[str, dict[str, str]]:
-        """By path: a hash of each scan's content, and its labels."""
-        scans = {}
-        for source in identify(self.experiment.records, self.execution.cache.open()):
-            record = source.record
-            labels = {"subject": record.subject, "role": record.role, "expression": record.expression}
-            scans[record.path] = {**record.columns, **labels, "content": source.key}
-        return scans
+    def _sources(self) -> list[Source]:
+        return identify(self.experiment.records, self.execution.cache.open())
+
+
+def _scans(sources: list[Source]) -> dict[str, dict[str, str]]:
+    """By path: a hash of each scan's content, and its labels."""
+    scans = {}
+    for source in sources:
+        record = source.record
+        labels = {"subject": record.subject, "role": record.role, "expression": record.expression}
+        scans[record.path] = {**record.columns, **labels, "content": source.key}
+    return scans
 
 
 def file_name(label: str) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from pydantic import Field
@@ -31,6 +32,14 @@ class Execution(Settings):
         checkpoint = Store(resume)
         cache = checkpoint if self.cache.dir is None else self.cache.open()
         return Runtime(resolve_device(self.device), cache, checkpoint, self.block_scans, progress)
+
+
+class Tally(NamedTuple):
+    """What a worker process did."""
+
+    seconds: dict[str, float]
+    computed: Counter[str]
+    reused: Counter[str]
 
 
 @dataclass(eq=False)
@@ -75,6 +84,19 @@ class Runtime:
         if self.device.type == "cuda":
             torch.cuda.synchronize(self.device)
         self.seconds[stage] += time.perf_counter() - start
+
+    def take_tally(self) -> Tally:
+        """What was done since the last call."""
+        tally = Tally(dict(self.seconds), self.computed, self.reused)
+        self.seconds, self.computed, self.reused = defaultdict(float), Counter(), Counter()
+        return tally
+
+    def add_tally(self, tally: Tally, workers: int) -> None:
+        """Count the work of one of several `workers` that run at once."""
+        for stage, seconds in tally.seconds.items():
+            self.seconds[stage] += seconds / workers
+        self.computed.update(tally.computed)
+        self.reused.update(tally.reused)
 
     def bar(self, label: str, total: int, unit: str) -> tqdm:
         quiet = not (self.progress and total and sys.stderr.isatty())  # a pipe or a log file gets no bars

@@ -1,7 +1,7 @@
 """What each record reads, by content, so that an edited scan is never taken for the old one."""
 
+import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,12 +9,14 @@ import torch
 from pydantic import BaseModel
 
 from facetorch.datasets.record import Record
+from facetorch.devices import usable_cores
 from facetorch.errors import FacetorchError, ScanError
+from facetorch.pipeline.workers import map_in_threads
 from facetorch.storage.cache import Store
 from facetorch.storage.keys import Stamp, file_key, flatten, key, plain
 
 UNREADABLE = "0" * 32
-HASHING_THREADS = 8  # they mostly wait for the disk
+HASHING_THREADS = 8  # at least, since they may mostly wait for the disk
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ def identify(records: Sequence[Record], cache: Store) -> list[Source]:
     readers = {id(reader): flatten(plain(reader)) for reader in readers_of(records)}
     sources = []
     for record, files in zip(records, stamps, strict=True):
-        named = [(Path(stamp.path).name, contents[stamp]) for stamp in files]
+        named = [(os.path.basename(stamp.path), contents[stamp]) for stamp in files]  # noqa: PTH119
         digest = key(named or record.path, readers[id(record.reader)], bool(record.texture), record.nose)
         hashed = all(contents[stamp] != UNREADABLE for stamp in files if stamp.size >= 0)
         sources.append(Source(record, files, digest, hashed))
@@ -68,8 +70,7 @@ def _contents(stamps: list[Stamp], cache: Store) -> dict[Stamp, str]:
         digests = [row.tobytes().hex() for row in known["digests"].numpy()]
     else:
         settled = all(stamp.settled for stamp in present)
-        with ThreadPoolExecutor(HASHING_THREADS) as pool:
-            digests = list(pool.map(_content, present))
+        digests = map_in_threads(_content, present, max(HASHING_THREADS, usable_cores()))
         if present and settled and UNREADABLE not in digests:
             rows = torch.frombuffer(bytearray.fromhex("".join(digests)), dtype=torch.uint8).view(len(digests), -1)
             cache.put("files", name, {"digests": rows})

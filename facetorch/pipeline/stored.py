@@ -6,13 +6,14 @@ from dataclasses import replace
 from tempfile import SpooledTemporaryFile
 from typing import Any
 
-import safetensors.torch
+import numpy as np
 
 from facetorch.datasets.record import Record
 from facetorch.errors import FacetorchError
 from facetorch.face import Faces, Status
 from facetorch.normalize import Normalize
-from facetorch.pipeline.faces import Loaded, cached_face, face_batches, load_faces
+from facetorch.pipeline.entries import Packed, packer, read_entry, unpack
+from facetorch.pipeline.faces import Loaded, face_batches, load_faces
 from facetorch.pipeline.runtime import Runtime
 
 CACHE_SHARE = 0.5  # faces that would fill more of the cache could be evicted by the run that needs them
@@ -32,7 +33,7 @@ class StoredScans:
         self.keys = [""] * len(records)  # each face's cache key
         self.moments: list[Sequence[float]] = [()] * len(records)  # of its points, which name its likely copies
         self._spare = SpooledTemporaryFile(SPARE_MEMORY_BYTES)  # noqa: SIM115
-        self._spare_places: dict[int, tuple[int, int]] = {}  # by row: where its face starts there, and its length
+        self._spare_places: dict[int, tuple[int, int, str]] = {}  # by row: its face's start there, length and layout
         weakref.finalize(self, self._spare.close)
         summaries, order = [], []
         for batch in face_batches(records, settings, runtime):
@@ -51,31 +52,30 @@ class StoredScans:
             return self[[0]][:0]
         faces = {row: self._stored(row) for row in rows}
         if lost := [row for row, face in faces.items() if face is None]:
-            again = self._load_again(lost)
-            faces |= {row: again[place : place + 1] for place, row in enumerate(lost)}
-        return Faces.cat([faces[row] for row in rows])  # type: ignore[misc]
+            faces.update(zip(lost, map(packer(self._load_again(lost)), range(len(lost))), strict=True))
+        return unpack([faces[row] for row in rows])  # type: ignore[misc]
 
     def by_key(self, rows: Sequence[int]) -> list[int]:
         """`rows` in an order that depends on content alone, even among scans whose points are the same."""
         return sorted(rows, key=self.keys.__getitem__)
 
     def _keep(self, batch: Loaded) -> None:
-        cache = self._runtime.cache
+        cache, pack = self._runtime.cache, packer(batch.faces)
         all_fit = batch.faces.nbytes / len(batch.faces) * len(self) < CACHE_SHARE * cache.max_bytes
         for place, row in enumerate(batch.indices):
             self.rows[row], self.keys[row] = batch.rows[place], batch.keys[place]
             self.moments[row] = batch.moments[place]
             if not (all_fit and cache.has("faces", self.keys[row])):
-                content = safetensors.torch.save(batch.faces[place : place + 1].tensors())
-                self._spare_places[row] = self._spare.tell(), self._spare.write(content)
+                content, layout = pack(place)
+                self._spare_places[row] = self._spare.tell(), self._spare.write(content.data), layout
 
-    def _stored(self, row: int) -> Faces | None:
+    def _stored(self, row: int) -> Packed | None:
         if row not in self._spare_places:
-            found = cached_face(self._runtime.cache, self.keys[row])
-            return found and found.item  # type: ignore[return-value]
-        start, length = self._spare_places[row]
+            entry = read_entry(self._runtime.cache, self.keys[row])
+            return entry.face if entry else None
+        start, length, layout = self._spare_places[row]
         self._spare.seek(start)
-        return Faces(**safetensors.torch.load(self._spare.read(length)))
+        return Packed(np.frombuffer(self._spare.read(length), np.uint8), layout)
 
     def _load_again(self, rows: list[int]) -> Faces:
         """Faces that were cleared from the cache, or evicted by other jobs, while this run was using them."""

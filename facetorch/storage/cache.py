@@ -1,14 +1,13 @@
 """The stage cache: tensors under keys, in a folder that only its owner can read and that any number of jobs share.
 
-An entry is one file, `<stage>/<two digits>/<key>`: safetensors followed by a checksum. It appears whole or not at all,
-and one that is damaged counts as missing. Locks only keep jobs from doing the same work twice.
+An entry is one file, `<stage>/<two digits>/<key>`: safetensors or plain arrays, and then a checksum. It appears whole
+or not at all, and one that is damaged counts as missing. Locks only keep jobs from doing the same work twice.
 """
 
 import logging
 import os
 import shutil
 import time
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from math import inf
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import safetensors.torch
+from isal import isal_zlib
 from pydantic import Field, field_validator
 from torch import Tensor
 
@@ -71,40 +71,47 @@ class Store:
         self._writable = folder is not None
         self._written = 0  # bytes, since the last trim
 
-    def _path(self, stage: str, key: str) -> Path:
-        assert self.folder is not None
-        return self.folder / stage / key[:2] / key
+    def _path(self, stage: str, key: str) -> str:
+        """Text, because a `Path` takes several times as long to make as the system takes to look it up."""
+        return f"{self.folder}/{stage}/{key[:2]}/{key}"
 
     def has(self, stage: str, key: str) -> bool:
         return self.folder is not None and os.access(self._path(stage, key), os.R_OK)
 
     def get(self, stage: str, key: str) -> Tensors | None:
         """On the CPU, or None for an entry that is missing or damaged."""
+        body = self.get_bytes(stage, key)
+        return None if body is None else safetensors.torch.load(body)
+
+    def put(self, stage: str, key: str, tensors: Mapping[str, Tensor]) -> None:
+        if self._writable:
+            on_cpu = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+            self.put_bytes(stage, key, safetensors.torch.save(on_cpu))
+
+    def get_bytes(self, stage: str, key: str) -> bytes | None:
         if self.folder is None:
             return None
         path = self._path(stage, key)
         try:
-            content = path.read_bytes()
+            with open(path, "rb") as file:  # noqa: PTH123
+                body, checksum = file.read(max(os.fstat(file.fileno()).st_size - 4, 0)), file.read()
         except OSError:
             return None
-        body = content[:-4]
-        if content[-4:] != _checksum(key, body):
+        if checksum != _checksum(key, body):
             return None
         with suppress(OSError):
             os.utime(path)
-        return safetensors.torch.load(body)
+        return body
 
-    def put(self, stage: str, key: str, tensors: Mapping[str, Tensor]) -> None:
-        if not self._writable:
-            return
-        body = safetensors.torch.save({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()})
-        if len(body) > self.max_bytes:
+    def put_bytes(self, stage: str, key: str, *parts: bytes | memoryview) -> None:
+        size = sum(map(len, parts))
+        if not self._writable or size > self.max_bytes:
             return
         try:
-            path = _with_folders(self._path(stage, key))
-            self._record(len(body) + 4, os.O_APPEND)
+            path = _with_folders(Path(self._path(stage, key)))
+            self._record(size + 4, os.O_APPEND)
             with replacing(path, private=True) as file:
-                file.writelines((body, _checksum(key, body)))
+                file.writelines((*parts, _checksum(key, *parts)))
         except OSError as error:
             if not self.optional:
                 raise
@@ -112,7 +119,7 @@ class Store:
                 self._writable = False
                 log.warning("cannot write to the cache in %s (%s); going on without", self.folder, error.strerror)
             return
-        self._written += len(body)
+        self._written += size
         if self._written > SLACK * self.max_bytes:
             self.trim()
 
@@ -159,7 +166,7 @@ class Store:
 
     def _record(self, size: int, how: int) -> None:
         if self.folder is not None and self.max_bytes < inf:
-            with os.fdopen(os.open(self.folder / LEDGER, os.O_WRONLY | os.O_CREAT | how, 0o600), "wb") as ledger:
+            with os.fdopen(os.open(self.folder / LEDGER, os.O_WRONLY | os.O_CREAT | how, 0o600), "wb", 0) as ledger:
                 ledger.write(b"%d\n" % size)
 
     def clear(self) -> None:
@@ -167,8 +174,11 @@ class Store:
             shutil.rmtree(self.folder, ignore_errors=True)  # running jobs may be writing
 
 
-def _checksum(key: str, body: bytes) -> bytes:
-    return zlib.crc32(body, zlib.crc32(key.encode())).to_bytes(4)
+def _checksum(key: str, *parts: bytes | memoryview) -> bytes:
+    checksum = isal_zlib.crc32(key.encode())
+    for part in parts:
+        checksum = isal_zlib.crc32(part, checksum)
+    return checksum.to_bytes(4)
 
 
 def _with_folders(path: Path) -> Path:
