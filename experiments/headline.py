@@ -1,7 +1,8 @@
 """The README's table of all methods, and a figure of how each stands noise, low resolution, occlusion and yaw.
 
 The table has a column for the synthetic faces and one for each DATA. The figure is of the first DATA, or else of the
-synthetic faces. `method=a,b` chooses among the methods; `dataset=` and `protocol=` apply to DATA alone.
+synthetic faces. `method=a,b` chooses among the methods. Keys such as `dataset.people` apply to the synthetic faces
+alone, and the rest of `dataset` and `protocol` to DATA alone.
 """
 
 import argparse
@@ -18,6 +19,7 @@ from experiments.study import Study
 from facetorch.cli.arguments import split_words
 from facetorch.cli.config import config_files
 from facetorch.comparison import Comparison, compare
+from facetorch.datasets import Auto, Dataset
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import Run
 from facetorch.report import figures, tables
@@ -26,6 +28,7 @@ from facetorch.report.names import short_paths
 from facetorch.report.style import encode
 from facetorch.report.trends import Panel, draw_trends
 from facetorch.report.words import axis_title
+from facetorch.storage.keys import within
 from facetorch.storage.outputs import Outputs
 
 # The first value of each leaves the probes as they are.
@@ -90,10 +93,14 @@ def headline(paths: Sequence[Path], typed: Sequence[str], out: Path) -> None:
     chosen = [word.removeprefix("method=") for word in typed if word.startswith("method=")]
     methods = chosen[-1].split(",") if chosen else all_methods()
     typed = [word for word in typed if not word.startswith("method=")]
-    for_synthetic = [word for word in typed if not word.startswith(("dataset=", "protocol="))]
+    drawing = [f"dataset.{name}" for name in Auto.model_fields.keys() - Dataset.model_fields.keys()]
+    for_data = [word for word in typed if not within(word.partition("=")[0], drawing)]
+    for_synthetic = [word for word in typed if not (word in for_data and word.startswith(("dataset", "protocol")))]
     names = short_paths(list(map(str, paths)))
     studies = [Study("synthetic", None, for_synthetic, out / "synthetic")]
-    studies += [Study(name, Path(path), typed, out / name) for path, name in names.items()]
+    studies += [Study(name, Path(path), for_data, out / name) for path, name in names.items()]
+    for study in studies:  # a slip is refused before any work
+        study.config().dataset.records(study.data)
 
     columns, drawn = {}, studies[1] if paths else studies[0]
     for study in studies:

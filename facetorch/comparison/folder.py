@@ -10,6 +10,7 @@ from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import write_json
 from facetorch.report.figures import SYNTHETIC, RenderedFigure, file_names, render_breakdowns, render_figures
 from facetorch.report.folder import write_files
+from facetorch.report.formats import printable
 from facetorch.report.page import templates
 from facetorch.report.tables import spreadsheet_row
 from facetorch.storage.outputs import Outputs
@@ -38,8 +39,10 @@ def write_comparison(comparison: Comparison, out: Path) -> None:
 
 
 def _figures(comparison: Comparison) -> list[RenderedFigure]:
-    notes = [SYNTHETIC] if comparison.synthetic else []
-    curves = dict(zip(_labels(comparison.curves), comparison.curves, strict=True))
+    labels, shared = _labels(comparison.curves)
+    notes = [f"All curves: {printable(shared)}."] if shared else []
+    notes += [SYNTHETIC] if comparison.synthetic else []
+    curves = dict(zip(labels, comparison.curves, strict=True))
     figures = []
     for group in comparison.groups:
         results = {label: {"all": row.groups[group]} for label, row in curves.items() if group in row.groups}
@@ -55,10 +58,15 @@ def _figures(comparison: Comparison) -> list[RenderedFigure]:
     return figures + render_breakdowns(comparison.columns, by_column, comparison.rates[0], notes)
 
 
-def _labels(rows: Sequence[Row]) -> list[str]:
-    """Numbered if a user's label happens to be another's with its channel."""
-    labels = [row.label for row in rows]
-    return [label if labels.count(label) == 1 else f"{label} ({at})" for at, label in enumerate(labels, 1)]
+def _labels(rows: Sequence[Row]) -> tuple[list[str], str]:
+    """A different label for each row, and what is taken out of them because all say it."""
+    parts = [row.label.split(", ") for row in rows]
+    shared = [part for part in parts[0] if all(part in others for others in parts)]
+    if any(set(each) <= set(shared) for each in parts):
+        shared = []
+    labels = [", ".join(part for part in each if part not in shared) for each in parts]
+    distinct = [label if labels.count(label) == 1 else f"{label} ({at})" for at, label in enumerate(labels, 1)]
+    return distinct, ", ".join(shared)
 
 
 def _rows(comparison: Comparison) -> Iterator[dict[str, Any]]:

@@ -14,7 +14,7 @@ from facetorch.metrics.rates import Result
 from facetorch.metrics.settings import Reporting
 from facetorch.report import tables
 from facetorch.report.formats import ROW_NORMALIZED, UNSUPPORTED, Cell, Table
-from facetorch.report.names import data_name, data_path
+from facetorch.report.names import shared_conditions
 from facetorch.storage.files import absolute
 
 INTERVALS = "Rates in percent with 95% intervals from a bootstrap over people."
@@ -44,9 +44,8 @@ class Comparison:
 
     @property
     def data(self) -> str:
-        """The name of the data, if all runs have the same."""
-        paths = {data_path(entrant.source.info) for entrant in self.entrants}
-        return data_name(paths.pop()) if len(paths) == 1 else ""
+        """What all runs were tested on."""
+        return shared_conditions([entrant.source.info for entrant in self.entrants])
 
     @property
     def family(self) -> list[PairedTest]:
@@ -66,7 +65,7 @@ class Comparison:
                     cells.append(_p_cell(p_values.get((self.references.get(row, row), row, group, rate))))
             rows.append(cells)
         header = [name for rate in self.rates for name in [tables.label(rate), *(["p"] if p_values else [])]]
-        notes = [f"{self.data}: r{INTERVALS[1:]}" if self.data else INTERVALS]
+        notes = [f"Data: {self.data}. {INTERVALS}" if self.data else INTERVALS]
         if p_values:
             notes.append(f"p: paired test against {self._baselines()}; {self._correction()}")
         return Table([*self._header(), *header], rows, len(self._header()), [*notes, *self.notes])
@@ -83,10 +82,11 @@ class Comparison:
         rows = []
         for (row, other, group), found in cells.items():
             numbers = [cell for rate in self.rates for cell in found.get(rate, [Cell("n/a"), Cell("")])]
-            rows.append([*self._labels(row, group), _marked(other, other.label), *numbers])
-        header = [*self._header(), "Minus", *(name for rate in self.rates for name in (tables.label(rate), "p"))]
+            rows.append([_marked(row, row.label), _marked(other, other.label), *self._labels(row, group)[2:], *numbers])
+        labels = ["Method", "Minus", *self._header()[2:]]
+        header = [*labels, *(name for rate in self.rates for name in (tables.label(rate), "p"))]
         note = "Differences in percentage points, each with its own 95% interval from a paired bootstrap over people."
-        return Table(header, rows, len(self._header()) + 1, [note, f"p is {self._correction()}"])
+        return Table(header, rows, len(labels), [note, f"p is {self._correction()}"])
 
     def breakdown(self, column: str) -> Table:
         """The rates of each curve's row in each group of one of `columns`."""

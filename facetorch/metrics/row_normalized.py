@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-LEAST_ROWS, MOST_ROWS = 3, 200
+LEAST_ROWS, MOST_ROWS = 3, 500  # where a fusion's parts rarely agree, few rows reach an end
 TOLERANCE = 1e-3  # of a row's spread, since files round their scores
 LEAST_AT_BOUNDS = 5  # rows; scaling a whole symmetric matrix to 0..1 leaves four there
 

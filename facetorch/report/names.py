@@ -62,10 +62,21 @@ def short_paths(paths: Sequence[str]) -> dict[str, str]:
 
 def title(info: Info) -> str:
     """Of a run by itself, such as "lattice on frgc, added noise 2 mm"."""
-    settings = flatten(info.get("settings") or {})
-    data = data_name(data_path(info)) or ("synthetic faces" if info.get("synthetic") else "")
-    degraded = [phrase(key, value) for key, value in settings.items() if _is_degrading(key, value)]
-    return ", ".join(filter(None, [" on ".join(filter(None, [method_name(info), data])), *degraded]))
+    return " on ".join(filter(None, [method_name(info), shared_conditions([info])]))
+
+
+def shared_conditions(infos: Sequence[Info]) -> str:
+    """The data and the degradations that all these runs have, such as "frgc, added noise 2 mm"."""
+    first, *others = (flatten(info.get("settings") or {}) for info in infos)
+    same = {key: value for key, value in first.items() if all(other.get(key) == value for other in others)}
+    data, *other_data = map(_data, infos)
+    words = [data_name(data)] if all(other == data for other in other_data) else []
+    words += [phrase(key, value) for key, value in same.items() if _is_degrading(key, value)]
+    return ", ".join(filter(None, words))
+
+
+def _data(info: Info) -> str:
+    return data_path(info) or ("synthetic faces" if info.get("synthetic") else "")
 
 
 def _is_degrading(key: str, value: Any) -> bool:
@@ -96,7 +107,7 @@ def _named_settings(infos: Sequence[Info]) -> list[dict[str, Any]]:
     """Each run's settings and DATA, with paths made short, and "" for each degradation that is off."""
     settings = [flatten(info.get("settings") or {}) for info in infos]
     for each, info in zip(settings, infos, strict=True):
-        each[DATA] = data_path(info) or ("synthetic faces" if info.get("synthetic") else "")
+        each[DATA] = _data(info)
     for key in {key for each in settings for key in each}:
         if key.startswith("degrade.") and key != "degrade.seed":
             for each in settings:

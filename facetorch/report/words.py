@@ -9,7 +9,7 @@ DATA = "DATA"  # the key of a sweep over several sets of scans
 WORDS = {
     DATA: "data",
     "patches.radius_mm": "patch radius",
-    "patches.samples": "samples along a patch",
+    "patches.samples": "patch resolution",
     "patches.count": "patches a face",
     "match.best": "best matches averaged",
     "method.components": "components",
@@ -23,7 +23,7 @@ WORDS = {
     "dataset.turn_deg": "largest head turn",
     "dataset.people": "people",
 }
-UNITS = {"_mm": "mm", "_deg": "degrees", "_px": "pixels"}
+UNITS = {"_mm": "mm", "_deg": "degrees", "_px": "pixels", "patches.samples": "samples a side"}
 
 
 def _words_and_unit(key: str) -> tuple[str, str]:

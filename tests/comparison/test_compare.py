@@ -147,7 +147,7 @@ def test_the_command_compares_the_channels_of_one_run_and_marks_them(tmp_path, c
     command = ["compare", str(tmp_path), str(tmp_path), "--channels", "shape", "fused_paper"]
     assert main(command) == 0
     text = capsys.readouterr().out
-    assert re.search(r"fused_paper\+ .*shape +\+\d.*\] +<?0\.0\d+ +-\d", text) and "synthetic" in text
+    assert re.search(r"fused_paper\+ .*, shape +\+\d.*\] +<?0\.0\d+ +-\d", text) and "synthetic" in text
     assert main([*command, "--json"]) == 0
     found = {
         each["rate"]: each for each in json.loads(capsys.readouterr().out)["differences"] if each["group"] == "all"
