@@ -54,8 +54,8 @@ def train(
 
         done = int(history[-1]["step"]) if history else 0
         quiet = rank > 0 or not progress
-        pause_s = 0.2 if sys.stderr.isatty() else 60  # a log file needs few lines
-        with tqdm(desc="train", total=task.steps, initial=done, unit="step", mininterval=pause_s, disable=quiet) as bar:
+        no_bar = quiet or not sys.stderr.isatty()  # a pipe or a log file gets only the checkpoints' lines
+        with tqdm(desc="train", total=task.steps, initial=done, unit="step", mininterval=0.2, disable=no_bar) as bar:
             for step, batch in enumerate(_batches(task, done, rank), done + 1):
                 batch = {name: tensor.to(own_device, non_blocking=True) for name, tensor in batch.items()}
                 _learn(task, network, optimizer, batch, step, count)
