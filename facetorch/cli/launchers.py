@@ -61,7 +61,7 @@ class Launcher:
 
     def submit(self, stages: Sequence[Sequence[Task]], pack: int, logs: Path) -> None:
         """Leave the tasks in Slurm's queue. Those of a stage start when all of the one before have ended."""
-        after = {}
+        after: dict[str, str] = {}
         for tasks in filter(None, stages):
             jobs = slurm.submit(self._packs(tasks, pack), self._executor(logs, **after))
             after = {"dependency": f"afterany:{slurm.array_of(jobs[0].job_id)}"}
