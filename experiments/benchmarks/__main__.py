@@ -24,14 +24,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     if unknown := [part for part in args.parts if part not in PARTS]:
         parser.error(f"there is no part {unknown[0]!r}; choose from {', '.join(PARTS)}")
     print(f"{hardware(args.device)}. Inputs are synthetic.")
-    if (busy := psutil.cpu_percent(interval=0.5)) > 20:
+    if (busy := psutil.cpu_percent(interval=0.5)) > 20 and not args.cpu_time:
         print(f"Other work uses {busy:.0f}% of the cores: do not quote these figures.")
     outcomes = {}
     for part in args.parts or PARTS:
         print(f"\n## {part}\n", flush=True)
         command = [sys.executable, "-m", f"experiments.benchmarks.{part}", "--device", str(args.device)]
+        command += [flag for flag, given in (("--quick", args.quick), ("--cpu-time", args.cpu_time)) if given]
         start = time.perf_counter()
-        outcomes[part] = subprocess.run(command + ["--quick"] * args.quick).returncode, time.perf_counter() - start
+        outcomes[part] = subprocess.run(command).returncode, time.perf_counter() - start
     print("\n## Parts\n")
     for part, (status, seconds) in outcomes.items():
         print(f"- {part}: {OUTCOMES.get(status, 'FAILED')}, {seconds:.0f} s")

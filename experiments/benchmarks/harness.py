@@ -23,6 +23,12 @@ from facetorch.devices import full_precision, resolve_device
 
 COLUMNS = "Work", "Time", "Rate", "Baseline", "Speed-up", "Peak memory", "Share of limit", "Target"
 MISSED = 3  # an exit status; a crash gives 1, and a bad argument 2
+clock: Callable[[], float] = time.perf_counter
+
+
+def cpu_seconds() -> float:
+    """Of this process's threads, and of its children that have ended."""
+    return time.process_time() + sum(os.times()[2:4])
 
 
 @dataclass(frozen=True)
@@ -56,11 +62,11 @@ def timed(work: Callable[[], object], device: torch.device, repeats: int = 3, wa
     """The best of `repeats` runs, after one that loads and compiles. The first of them also measures memory."""
 
     def run() -> float:
-        start = time.perf_counter()
+        start = clock()
         work()
         if device.type == "cuda":
             torch.cuda.synchronize(device)
-        return time.perf_counter() - start
+        return clock() - start
 
     if warm_up:
         run()
@@ -71,11 +77,11 @@ def timed(work: Callable[[], object], device: torch.device, repeats: int = 3, wa
 def timed_python(*words: object, **environment: object) -> Timing:
     """One run of `python words...`, start-up included."""
     command, variables = [sys.executable, *map(str, words)], {name: str(value) for name, value in environment.items()}
-    start = time.perf_counter()
+    start = clock()
     child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, env=os.environ | variables)
     with _sizes(psutil.Process(child.pid)) as sizes:
         errors = child.communicate()[1]
-        seconds = time.perf_counter() - start
+        seconds = clock() - start
     if child.returncode:
         raise RuntimeError(f"{' '.join(command)} failed:\n{errors.decode(errors='replace')}")
     return Timing(seconds, max(sizes, default=0))
@@ -168,6 +174,7 @@ def options(description: str | None = None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", default="auto", type=_device, help="auto, cpu, cuda or cuda:N")
     parser.add_argument("--quick", action="store_true", help="small inputs only")
+    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine; set OMP_NUM_THREADS=1 too")
     return parser
 
 
@@ -180,5 +187,7 @@ def _device(name: str) -> torch.device:
 
 def main(measure: Callable[[torch.device, bool], Iterator[Row]]) -> None:
     """One benchmark as a command. A missed target ends it with the status MISSED."""
+    global clock
     args = options(sys.modules[measure.__module__].__doc__).parse_args()
+    clock = cpu_seconds if args.cpu_time else clock
     sys.exit(0 if show(measure(args.device, args.quick), args.device) else MISSED)

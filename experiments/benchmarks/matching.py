@@ -1,11 +1,10 @@
-"""Exact greedy matching beside `torch.cdist` per pair and a sorted greedy, and on a GPU beside batched rounds."""
+"""Exact greedy matching beside `torch.cdist` per pair and NumPy's sort, and on a GPU beside batched rounds."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,28 +12,23 @@ from experiments.benchmarks.harness import Row, main, timed
 from facetorch.datasets.synthetic.population import Population
 from facetorch.devices import full_precision
 from facetorch.face import Faces, Features
+from facetorch.features.batches import joined
 from facetorch.features.patches import to_square
 from facetorch.matching import backend_name, match, rounds
 from facetorch.methods.mian import PatchChannel, SiftChannel
 from facetorch.normalize import normalize
 
-Sort = Callable[[Tensor], np.ndarray]
+TARGET = 150  # times the plain baseline, for patches on a CPU
 
 
-def torch_sort(distances: Tensor) -> np.ndarray:
-    return distances.argsort().cpu().numpy()
+def plain_score(a: Tensor, b: Tensor, best: int = 100) -> float:
+    """The plain baseline for two faces' valid features, [K, D] and [L, D]: all distances, sorted and walked.
 
-
-def numpy_sort(distances: Tensor) -> np.ndarray:
-    """Several times faster than torch's on a CPU with AVX2 or AVX-512."""
-    return distances.cpu().numpy().argsort()
-
-
-def plain_score(a: Tensor, b: Tensor, best: int = 100, sort: Sort = torch_sort) -> float:
-    """The plain baseline for two faces' valid features, [K, D] and [L, D]: all distances, sorted and walked."""
+    NumPy's sort is several times faster than torch's on a CPU with AVX2 or AVX-512.
+    """
     distances = torch.cdist(a, b).flatten()
     rows, columns, picks = set(), set(), []
-    for entry in map(int, sort(distances)):
+    for entry in map(int, distances.cpu().numpy().argsort()):
         row, column = divmod(entry, len(b))
         if row not in rows and column not in columns:
             rows.add(row)
@@ -45,10 +39,10 @@ def plain_score(a: Tensor, b: Tensor, best: int = 100, sort: Sort = torch_sort) 
     return float(distances[picks].mean())
 
 
-def plain_match(probes: Features, gallery: Features, best: int = 100, sort: Sort = torch_sort) -> Tensor:
+def plain_match(probes: Features, gallery: Features, best: int = 100) -> Tensor:
     """`plain_score` of each pair, [P, G]."""
     sides = ([values[mask] for values, mask in zip(s.values, s.mask, strict=True)] for s in (probes, gallery))
-    return torch.tensor([plain_score(a, b, best, sort) for a, b in product(*sides)]).view(len(probes), len(gallery))
+    return torch.tensor([plain_score(a, b, best) for a, b in product(*sides)]).view(len(probes), len(gallery))
 
 
 @full_precision()
@@ -85,6 +79,7 @@ def cases(device: torch.device, quick: bool) -> Iterator[Case]:
     yield Case("patches 300 x 648", live[:side], live[side:])
     if not quick:
         yield Case("patches 300 x 648", live[:1], live[side:])
+        yield Case("patches 300 x 648", live[:1], joined([live[side:]] * 5, 5 * side))
         yield Case("patches 300 x 648", live[:1], live[side : side + 1])
     del square, live
     sift = SiftChannel().describe(faces, {})
@@ -100,25 +95,23 @@ def cases(device: torch.device, quick: bool) -> Iterator[Case]:
 
 
 def measure(device: torch.device, quick: bool) -> Iterator[Row]:
-    baselines: dict[str, Callable[[Features, Features, int], Tensor]] = (
-        {"batched cdist and rounds": batched_match}
-        if device.type == "cuda"
-        else {
-            "cdist per pair, sorted greedy": plain_match,
-            "the same, NumPy's sort": partial(plain_match, sort=numpy_sort),
-        }
-    )
-    few = 32 if device.type == "cuda" else 3 if quick else 6
+    on_gpu = device.type == "cuda"
+    label, baseline = ("batched cdist and rounds", batched_match) if on_gpu else ("cdist, NumPy's sort", plain_match)
+    few, batch_rates = 32 if on_gpu else 3 if quick else 6, dict[str, float]()
     for case in cases(device, quick):
         a, b = case.probes, case.gallery
-        timing = timed(partial(match, a.values, b.values, case.best, a.mask, b.mask), device)
+        timing = timed(partial(match, a.values, b.values, case.best, a.mask, b.mask), device, 2 if len(a) > 1 else 5)
+        plain = timed(partial(baseline, a[:few], b[:few], case.best), device)
+        rate = len(a[:few]) * len(b[:few]) / plain.seconds
         name = f"Matching {case.name}, {len(a)} x {len(b)} faces ({backend_name(device)})"
-        for label, baseline in baselines.items():
-            plain = timed(partial(baseline, a[:few], b[:few], case.best), device)
-            rate = len(a[:few]) * len(b[:few]) / plain.seconds
-            # An exact score has to read both features of every pick.
-            moved = 2 * case.best * a.values[0, 0].nbytes
-            yield Row(name, "pairs", len(a) * len(b), timing, label, rate, moved_bytes=moved)
+        moved = 2 * case.best * a.values[0, 0].nbytes  # an exact score has to read both features of every pick
+        row = Row(name, "pairs", len(a) * len(b), timing, label, rate, moved_bytes=moved)
+        share = row.rate / batch_rates.setdefault(case.name, row.rate)
+        if not on_gpu and not quick and case.name == "patches 300 x 900":
+            row = replace(row, target=f"{TARGET}x", met=row.rate >= TARGET * rate)
+        elif not on_gpu and len(a) == 1 < len(b):
+            row = replace(row, target=f"{share:.2f} of the batch rate, of 0.5", met=share >= 0.5)
+        yield row
 
 
 if __name__ == "__main__":
