@@ -22,8 +22,8 @@ from facetorch.cli.arguments import split_words
 from facetorch.cli.config import load_config
 from facetorch.datasets import Record
 from facetorch.face import Faces
-from facetorch.gallery import Gallery
-from facetorch.gallery.admission import Defect
+from facetorch.gallery import Gallery, Identification
+from facetorch.gallery.conditions import Defect
 from facetorch.pipeline import load_faces
 
 TEXTURES = ("both", "gallery", "neither")  # which side has texture
@@ -50,6 +50,17 @@ def without_texture(faces: Faces) -> Faces:
     return replace(faces, colors=torch.zeros_like(faces.colors), textured=torch.zeros_like(faces.textured))
 
 
+def grouped(rows: list[int], size: int) -> list[list[int]]:
+    return [rows[start : start + size] for start in range(0, len(rows) - size + 1, size)]
+
+
+def identified(gallery: Gallery, probes: list[Faces], top: int) -> list[Identification]:
+    """One result for each probe's frames."""
+    if all(len(frames) == 1 for frames in probes):
+        return gallery.identify(probes, top=top)
+    return [gallery.identify(frames, top=top, together=True)[0] for frames in probes]
+
+
 def trial(people: People, size: int, seed: int, args: argparse.Namespace, **settings: Any) -> dict[str, Counter[str]]:
     """One gallery's counts, for each use of texture."""
     shuffle = random.Random(seed)
@@ -57,13 +68,15 @@ def trial(people: People, size: int, seed: int, args: argparse.Namespace, **sett
     enrolled, probes = [], []
     for name in names[:size]:
         rows = people.scans[name]
-        taken = [rows[0], *rows[2:]][: args.scans]  # the second scan is always left to be a probe
+        taken = [rows[0], *rows[1 + args.frames :]][: args.scans]  # the second scan is always left to be a probe
         enrolled += [(row, name) for row in taken]
-        probes += [(row, name) for row in rows if row not in taken]
-    probes = [(row, name) for row, name in probes if people.neutral[row]][: args.probes]
-    outsiders = [row for name in names[size:] for row in people.scans[name] if people.faces.ok[row]]
-    strangers = people.faces[shuffle.sample(outsiders, min(args.probes, len(outsiders)))]
-    genuine = people.faces[[row for row, _ in probes]]
+        left = [row for row in rows if row not in taken and people.neutral[row]]
+        probes += [(frames, name) for frames in grouped(left, args.frames)]
+    probes = probes[: args.probes]
+    usable = [[row for row in people.scans[name] if people.faces.ok[row]] for name in names[size:]]
+    outsiders = [frames for rows in usable for frames in grouped(rows, args.frames)]
+    strangers = [people.faces[frames] for frames in shuffle.sample(outsiders, min(args.probes, len(outsiders)))]
+    genuine = [people.faces[frames] for frames, _ in probes]
 
     counts = {}
     with tempfile.TemporaryDirectory() as folder:
@@ -75,15 +88,16 @@ def trial(people: People, size: int, seed: int, args: argparse.Namespace, **sett
                 step = args.step or len(stored)
                 for start in range(0, len(stored), step):
                     gallery.enroll(stored[start : start + step], subjects[start : start + step], accept=ANY)
-            known, unknown = (side if texture == "both" else without_texture(side) for side in (genuine, strangers))
+            shown = (lambda faces: faces) if texture == "both" else without_texture
+            known, unknown = (list(map(shown, side)) for side in (genuine, strangers))
             counts[texture] = count(gallery, known, [name for _, name in probes], unknown)
     return counts
 
 
-def count(gallery: Gallery, genuine: Faces, subjects: list[str], strangers: Faces) -> Counter[str]:
+def count(gallery: Gallery, genuine: list[Faces], subjects: list[str], strangers: list[Faces]) -> Counter[str]:
     people = len(gallery.people())
     top = max(50, people // 10)  # far more than can pass
-    searches, own = gallery.identify(strangers, top=top), gallery.identify(genuine, top=1)
+    searches, own = identified(gallery, strangers, top), identified(gallery, genuine, 1)
     near = [
         (candidate.subject, row)
         for row, result in enumerate(searches)
@@ -94,10 +108,10 @@ def count(gallery: Gallery, genuine: Faces, subjects: list[str], strangers: Face
         searches=len(searches),
         named=sum(result.subject is not None for result in searches),
         claims=len(searches) * people,
-        accepted=sum(gallery.verify(subject, strangers[row : row + 1]).accepted for subject, row in near),
+        accepted=sum(gallery.verify(subject, strangers[row]).accepted for subject, row in near),
         probes=len(own),
         recognised=sum(result.subject == subject for result, subject in zip(own, subjects, strict=True)),
-        verified=sum(gallery.verify(subject, genuine[row : row + 1]).accepted for row, subject in enumerate(subjects)),
+        verified=sum(gallery.verify(subject, genuine[row]).accepted for row, subject in enumerate(subjects)),
     )
 
 
@@ -124,6 +138,7 @@ def parser() -> argparse.ArgumentParser:
     parser.add_argument("--galleries", type=int, default=6, help="of each size up to 20; fewer of larger ones")
     parser.add_argument("--probes", type=int, default=150, help="the most strangers' scans, and genuine ones, for each")
     parser.add_argument("--scans", type=int, default=1, help="enrolled of each person")
+    parser.add_argument("--frames", type=int, default=1, help="in each probe")
     parser.add_argument("--step", type=int, help="scans in each enrolment (by default, all at once)")
     parser.add_argument("--texture", nargs="+", choices=TEXTURES, default=TEXTURES[:2])
     return parser

@@ -60,13 +60,11 @@ def directions(groups: Sequence[Group], name: str) -> Tensor:
 
 
 def without(group: Group, shared: dict[str, Tensor]) -> Group:
-    templates, people = group
-    return {
-        name: Embeddings.of(
-            part.vectors - part.vectors.float() @ shared[name].T @ shared[name], part.quality, part.gain
-        )
-        for name, part in templates.items()
-    }, people
+    def rest(part: Embeddings, axes: Tensor) -> Embeddings:
+        vectors = part.vectors.float()
+        return Embeddings.of(vectors - vectors @ axes.T @ axes, part.quality, part.gain, part.conditions)
+
+    return {name: rest(part, shared[name]) for name, part in group[0].items()}, group[1]
 
 
 def with_mergers(group: Group) -> Group:

@@ -23,16 +23,16 @@ OPEN_S, SEARCH_S, SEARCH_BYTES, START_UP_S = 1.2, 0.2, 10**9, 3
 def inflate(path: Path, count: int) -> None:
     """Add `count` distinct people."""
     random = torch.Generator().manual_seed(0)
+
+    def made_up(like: Embeddings) -> Embeddings:
+        vectors = torch.randn(like.vectors.shape, generator=random)
+        return Embeddings.of(vectors, like.quality, like.gain, like.conditions)
+
     with Folder(path).writing(large=True) as database:
         like = from_bytes([database.get("embeddings", 1)])
         for number in range(count):
             if number % 1000 == 0:
-                templates = {
-                    name: Embeddings.of(
-                        torch.randn(1000, part.vectors.shape[1], generator=random), part.quality, part.gain
-                    )
-                    for name, part in like.items()
-                }
+                templates = {name: made_up(part[[0] * 1000]) for name, part in like.items()}
             content = to_bytes(rows_of(templates, slice(number % 1000, number % 1000 + 1)))
             scan = database.add_scan(f"made up {number}", False, "", number, True)
             database.put("embeddings", scan.id, content)

@@ -2,58 +2,22 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from typing import Literal
 
 import torch
 
 from facetorch.datasets import Record
 from facetorch.errors import FacetorchError
-from facetorch.face import Faces, Flaw
+from facetorch.face import Faces
+from facetorch.gallery.conditions import Defect, refusal
 from facetorch.gallery.database import Database, StoredScan
 from facetorch.gallery.inputs import Labelled, normalized, path_of
 from facetorch.gallery.results import Enrolment, findings_of
 from facetorch.gallery.search import Query, Search
 from facetorch.gallery.templates import from_bytes, rows_of, to_bytes
 from facetorch.gallery.updating import Updater
-from facetorch.normalize.reports import SCALE_ADVICE, WARNINGS
 from facetorch.report.formats import printable
 
-Defect = Literal["doubtful", "covered", "size", "several"]
-
-CORE_MM = 50, 60  # half the width and height of the oval round the nose tip that holds the eyes and the mouth
-RIM_MM = 20  # the crop is a sphere, so the face falls out of it before the image ends
 COMPARED_AT_ONCE = 64  # new scans, with everybody
-MOST_COVERED, MOST_MISSING = 0.05, 0.25  # of that oval; sunglasses cover about a fifth
-
-
-def _core_shares(face: Faces) -> tuple[float, float]:
-    """How much of the middle of one face is covered, and how much neither its own side nor the other shows."""
-    side = face.mask.shape[-1]
-    mm = (torch.arange(side, device=face.device) - side // 2) * face.pixel_mm[0]
-    width, height = (min(half, float(mm[-1]) - RIM_MM) for half in CORE_MM)
-    core = (mm / width) ** 2 + (mm[:, None] / height) ** 2 < 1
-    return float(face.covered[0, core].float().mean()), float((~face.mask[0, core]).float().mean())
-
-
-def _refusal(face: Faces, accept: Collection[Defect]) -> str:
-    """Why one face is unfit to be enrolled, or nothing."""
-    flaws, (covered, missing) = Flaw(int(face.flaws[0])), _core_shares(face)
-    defects: dict[Defect, str] = {}
-    if doubts := [WARNINGS[flaw] for flaw in (Flaw.UNSURE, Flaw.MISFIT, Flaw.PROPORTIONS) if flaw in flaws]:
-        defects["doubtful"] = f"the face is doubtful, as `facetorch inspect` shows: {', and '.join(doubts)}"
-    if covered > MOST_COVERED or missing > MOST_MISSING or Flaw.HIDDEN in flaws:
-        defects["covered"] = "much of the face is covered or missing: scan all of it, without a mask, glasses or hand"
-    if Flaw.SIZE in flaws:
-        size = float(face.size[0])
-        whose = "a child's" if size < 1 else "really so large"
-        defects["size"] = f"the face is {size:.2f} of an adult's size: unless it is {whose}, {SCALE_ADVICE}"
-    if face.count[0] > 1:
-        defects["several"] = f"it holds {int(face.count[0])} faces: scan one person, or give the nose in a manifest"
-    refused = [name for name in defects if name not in accept]
-    if not refused:
-        return ""
-    options = " ".join(f"--accept {name}" for name in refused)
-    return f"{'; '.join(defects[name] for name in refused)}. To enrol it as it is, give {options}"
 
 
 def _check_spellings(database: Database, subjects: Sequence[str]) -> None:
@@ -99,7 +63,7 @@ def admit(
                 reason = "too little of the face is left to compare, as `facetorch inspect` shows"
             if not reason and not train and (digest, train) not in present:
                 chosen = not isinstance(item, Faces) and item.nose is not None  # a nose says which face is meant
-                reason = _refusal(frontal, [*accept, "several"] if chosen else accept)
+                reason = refusal(frontal, [*accept, "several"] if chosen else accept)
             if not reason and guessed[place] and subject in people and digest not in owners:
                 reason = f"somebody is already enrolled as {subject!r}, its file's name; say whose it is with --subject"
             if not reason and owners.setdefault(digest, subject) != subject:

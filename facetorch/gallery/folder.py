@@ -92,7 +92,8 @@ class Folder:
         """None where there is no gallery yet, and room for one."""
         if self.path.exists() and not self.path.is_dir():
             raise FacetorchError(f"{self.path}: is a file, and a gallery is a folder; GALLERY comes first")
-        found = {path.name for path in self.path.glob("*") if not path.name.startswith(".")}
+        entries = self.path.iterdir() if self.path.exists() else ()  # unlike `glob`, it raises if that is forbidden
+        found = {path.name for path in entries if not path.name.startswith(".")}
         if INDEX in found:
             try:
                 index = json.loads((self.path / INDEX).read_bytes())

@@ -14,8 +14,9 @@ from facetorch.datasets import Auto, Dataset
 from facetorch.datasets.names import natural
 from facetorch.devices import resolve_device
 from facetorch.errors import FacetorchError
-from facetorch.gallery.admission import Defect, admit, matches, with_match
+from facetorch.gallery.admission import admit, matches, with_match
 from facetorch.gallery.calibration import measured_tails, usable_templates
+from facetorch.gallery.conditions import Defect
 from facetorch.gallery.database import DERIVED, Database, StoredScan
 from facetorch.gallery.folder import Folder
 from facetorch.gallery.inputs import Probe, labelled_items, probe_items, subject_name

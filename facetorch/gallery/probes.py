@@ -61,4 +61,5 @@ def decide_together(search: Search, items: Sequence[Item], query: Query) -> Iden
     if search.recognizer is not None:
         found["method"] = torch.stack([each["method"] for each in by_method.values()]).nanmean(0)
     findings = {name: max(report[name] for report in reports) for name in findings_of(reports[0])}
-    return replace(search.decide(found, query), path=path, frames=len(frames), **findings | {"warning": warning})
+    findings["warning"] = warning
+    return replace(search.decide(found, query), path=path, frames=len(frames), **findings)

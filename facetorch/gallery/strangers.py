@@ -18,6 +18,7 @@ from facetorch.gallery.templates import Embeddings, Templates, cosines
 from facetorch.settings import Settings
 
 MOST_COSINE = 0.999
+MARGIN = 0.8  # in deviations
 KNOTS = 12
 NORMAL = NormalDist()
 
@@ -27,6 +28,16 @@ def likeness(probes: Embeddings, gallery: Embeddings) -> tuple[Tensor, Tensor, T
     probes = probes.to(gallery.device)
     transformed = cosines(probes, gallery).clamp(-MOST_COSINE, MOST_COSINE).atanh()
     return transformed, probes.quality.outer(gallery.quality), probes.gain.outer(gallery.gain)
+
+
+def _margin(probes: Tensor, gallery: Tensor) -> Tensor:
+    """[P, G] on the CPU: how much more is asked of the shape, by the two sides' `conditions`.
+
+    Two odd faces may be odd in the same way. And one person's clean scans are far more alike than a threshold asks, if
+    they show the same part of the face. So asking more of those costs little, and keeps out defects that go unnoticed.
+    """
+    (clean, odd), (other_clean, other_odd) = probes.cpu().T[..., None], gallery.cpu().T
+    return MARGIN * (odd.minimum(other_odd) + clean.minimum(other_clean) * (1 - (odd - other_odd).abs()))
 
 
 class Scale(Settings):
@@ -81,7 +92,7 @@ class Strangers(Settings):
     def distances(self, probes: Templates, gallery: Templates, texture_weight: float) -> dict[str, Tensor]:
         """[P, G] for `shape`, `texture` and `fused`. A pair without texture has the same `fused` as `shape`."""
         found = {name: self.scales[name].distances(probes[name], gallery[name]) for name in probes}
-        shape = found["shape"]
+        shape = found["shape"] = found["shape"] + _margin(probes["shape"].conditions, gallery["shape"].conditions)
         texture = found.setdefault("texture", torch.full_like(shape, torch.nan))
         deviation = math.sqrt(1 + texture_weight**2 + 2 * texture_weight * self.correlation)
         return found | {"fused": ((shape + texture_weight * texture) / deviation).where(texture.isfinite(), shape)}

@@ -10,11 +10,13 @@ from torch import Tensor
 
 from facetorch.devices import full_precision
 from facetorch.face import Batch, Faces
+from facetorch.gallery.conditions import conditions
 from facetorch.methods.method import Method
 from facetorch.methods.recognizer import Recognizer
 from facetorch.storage.keys import key, settings_key, tensors_key
 
 LEVELS = 127  # vectors are stored as int8, which moves a cosine by about 0.0005
+HEADER_BYTES = 6 * 4  # of a stored channel
 TINY = 1e-12
 ROWS = {"cpu": 256, "cuda": 65_536}  # of a gallery, made floats at a time
 
@@ -27,12 +29,13 @@ class Embeddings(Batch):
     length: Tensor  # [N]: of each vector
     quality: Tensor  # [N] in 0..1
     gain: Tensor  # [N]: 1 over the length of the mean of its scans' unit vectors, so 1 for a single scan
+    conditions: Tensor  # [N, 2], as `conditions` gives them
 
     @classmethod
-    def of(cls, vectors: Tensor, quality: Tensor, gain: Tensor) -> Self:
+    def of(cls, vectors: Tensor, quality: Tensor, gain: Tensor, conditions: Tensor) -> Self:
         levels = (vectors * LEVELS / vectors.abs().amax(1, keepdim=True).clamp(min=TINY)).round()
         length = levels.norm(dim=1)
-        return cls(levels.to(torch.int8), length, quality * (length > 0), gain * (length > 0))
+        return cls(levels.to(torch.int8), length, quality * (length > 0), gain * (length > 0), conditions)
 
     @property
     def present(self) -> Tensor:
@@ -42,7 +45,8 @@ class Embeddings(Batch):
         """One template from those of single scans. A scan counts by its quality."""
         weights = (self.quality**2 / self.quality.square().sum().clamp(min=TINY))[None]
         mean = weights @ (self.vectors / self.length.clamp(min=1)[:, None])
-        return Embeddings.of(mean, weights @ self.quality, 1 / mean.norm(dim=1).clamp(min=TINY))
+        gain = 1 / mean.norm(dim=1).clamp(min=TINY)
+        return Embeddings.of(mean, weights @ self.quality, gain, weights @ self.conditions)
 
 
 Templates = dict[str, Embeddings]  # by channel: `shape`, and perhaps `texture`
@@ -72,7 +76,7 @@ def cosines(probes: Embeddings, gallery: Embeddings) -> Tensor:
 class Embedder:
     """Frontal faces to templates, by the learned channels of `method`, less what lies in the `shared` directions."""
 
-    stage_version = 1  # covers merging, and the bytes of a template
+    stage_version = 2  # covers the conditions, merging, and the bytes of a template
 
     def __init__(self, method: Method, shared: Mapping[str, Tensor], device: torch.device) -> None:
         self.recognizer, self.shared = Recognizer(method, device), shared
@@ -82,21 +86,27 @@ class Embedder:
     @full_precision()
     def embed(self, faces: Faces) -> Templates:
         """One template a face, on the CPU."""
-        templates = {}
+        templates, found = {}, conditions(faces).cpu()
         for name, features in self.recognizer.describe(faces).items():
             vectors = features.values.flatten(1).float().cpu()
             quality = vectors.norm(dim=1)
             if name in self.shared:
                 vectors = vectors - vectors @ self.shared[name].T @ self.shared[name]
-            templates[name] = Embeddings.of(vectors, quality, torch.ones_like(quality))
+            templates[name] = Embeddings.of(vectors, quality, torch.ones_like(quality), found)
         return templates
 
 
 def to_bytes(template: Templates) -> bytes:
-    """Of one template: for each channel, four floats (its size, length, quality and gain) and its vector."""
+    """Of one template: for each channel, its size and its other numbers as floats, and then its vector."""
     parts = []
     for part in template.values():
-        numbers = [part.vectors.shape[1], float(part.length), float(part.quality), float(part.gain)]
+        numbers = [
+            part.vectors.shape[1],
+            float(part.length),
+            float(part.quality),
+            float(part.gain),
+            *part.conditions[0].tolist(),
+        ]
         parts += [np.array(numbers, "<f4").tobytes(), part.vectors.numpy().tobytes()]
     return b"".join(parts)
 
@@ -106,7 +116,8 @@ def from_bytes(contents: Sequence[bytes]) -> Templates:
     templates = {}
     for name in "shape", "texture":
         if table.size:
-            size, *numbers = torch.from_numpy(table[:, :16].copy().view("<f4")).T
-            vectors, table = np.split(table[:, 16:], [int(size[0])], 1)
-            templates[name] = Embeddings(torch.from_numpy(vectors.copy()), *numbers)
+            header = torch.from_numpy(table[:, :HEADER_BYTES].copy().view("<f4"))
+            size, length, quality, gain = header.T[:4]
+            vectors, table = np.split(table[:, HEADER_BYTES:], [int(size[0])], 1)
+            templates[name] = Embeddings(torch.from_numpy(vectors.copy()), length, quality, gain, header[:, 4:])
     return templates

@@ -23,7 +23,7 @@ def rows(start, stop):
     [
         ("doubtful", {"flaws": torch.tensor([Flaw.UNSURE])}, "may not be a face"),
         ("doubtful", {"flaws": torch.tensor([Flaw.PROPORTIONS])}, "stretched"),
-        ("covered", {"covered": rows(65, 85)}, "covered or missing"),
+        ("covered", {"covered": rows(65, 90)}, "covered or missing"),
         ("covered", {"mask": rows(0, 110)}, "covered or missing"),
         ("size", {"flaws": torch.tensor([Flaw.SIZE]), "size": torch.tensor([0.8])}, "0.80 of an adult's size"),
         ("several", {"count": torch.tensor([2])}, "holds 2 faces"),

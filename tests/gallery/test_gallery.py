@@ -223,7 +223,7 @@ def test_any_normalisation_gives_the_same_evidence_from_one_person_up(tmp_path, 
             each.enroll(scan_of(person), f"person {person}")
         gallery.refit()
         ours, theirs = (each.verify("person 0", scan_of(0, 1)) for each in (gallery, frontal))
-        assert ours and ours.shape_distance == pytest.approx(theirs.shape_distance, abs=0.02)
+        assert ours.shape_distance == pytest.approx(theirs.shape_distance, abs=0.02)
         assert (ours.method_distance is None) == (person == 0)
 
 

@@ -10,12 +10,13 @@ from scipy import stats
 from torch.nn.functional import normalize as unit
 
 from experiments.rigs import Rig
-from facetorch import Channel, FacetorchError, Features, Gallery, Method
+from facetorch import Channel, Faces, FacetorchError, Features, Gallery, Method
 from facetorch.assets import DESCRIPTOR_WEIGHTS
 from facetorch.gallery.calibration import measured_tails
+from facetorch.gallery.conditions import conditions
 from facetorch.gallery.folder import Folder
 from facetorch.gallery.search import Query
-from facetorch.gallery.strangers import Tail, strangers
+from facetorch.gallery.strangers import MARGIN, Tail, strangers
 from facetorch.gallery.templates import Embeddings, cosines, from_bytes, rows_of, to_bytes
 from facetorch.methods.lattice import LATTICE
 from facetorch.methods.learned import LEARNED
@@ -27,7 +28,9 @@ RANDOM = torch.Generator().manual_seed(0)
 
 
 def embeddings(vectors):
-    return Embeddings.of(vectors, torch.full((len(vectors),), 0.8), torch.ones(len(vectors)))
+    return Embeddings.of(
+        vectors, torch.full((len(vectors),), 0.8), torch.ones(len(vectors)), torch.zeros(len(vectors), 2)
+    )
 
 
 def test_the_constants_were_measured_with_the_shipped_weights():
@@ -41,6 +44,16 @@ def test_stored_templates_give_the_cosines_of_the_unrounded_vectors():
     exact = unit(vectors.double()) @ unit(vectors.double()).T
     assert (cosines(again["shape"], again["shape"]) - exact).abs().max() < 0.003
     assert cosines(again["texture"], again["texture"]).diagonal().isfinite().equal(vectors[:, 0] > 0)
+
+
+def test_only_a_condition_that_both_scans_have_asks_for_more():
+    kinds = [faces_of([0], 1), faces_of([0], 1, sensor="time_of_flight"), faces_of([0], 1, wearing=("mask",))]
+    found = conditions(Faces.cat([*kinds, replace(kinds[1], size=torch.tensor([0.8]))]))
+    assert found.round().tolist() == [[1, 0], [0, 0], [1, 1], [0, 1]]
+    plain = embeddings(torch.randn(4, 50, generator=RANDOM))
+    both = [{"shape": each} for each in (replace(plain, conditions=found.round()), plain)]
+    extra = torch.sub(*(strangers().distances(each, each, 1)["shape"] for each in both)) / MARGIN
+    assert extra.round().tolist() == [[1, 0, 0, 0], [0, 0, 0, 0], [0, 0, 2, 1], [0, 0, 1, 1]]
 
 
 def test_a_tail_gives_the_asked_share_beyond_the_pairs_that_were_seen():

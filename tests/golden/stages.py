@@ -20,7 +20,8 @@ from facetorch.evaluation import protocols
 from facetorch.evaluation.run import Run
 from facetorch.evaluation.scores import Scores
 from facetorch.features.patches import Patches
-from facetorch.gallery.templates import Embedder, Embeddings, merged, to_bytes
+from facetorch.gallery.conditions import conditions
+from facetorch.gallery.templates import Embedder, Embeddings, from_bytes, merged, to_bytes
 from facetorch.io import FileReader, read_scan
 from facetorch.matching.fusion import fuse_paper
 from facetorch.methods.gervei import TwoDPCA
@@ -137,7 +138,9 @@ def fusing():
 
 def merging():
     vectors, quality = torch.arange(24.0).view(3, 8).sin(), torch.tensor([0.9, 0.5, 0.7])
-    return {"template": list(to_bytes(merged({"shape": Embeddings.of(vectors, quality, torch.ones(3))})))[16:]}
+    embeddings = Embeddings.of(vectors, quality, torch.ones(3), conditions(lattice_prior()[:3]))
+    template = from_bytes([to_bytes(merged({"shape": embeddings}))])["shape"]
+    return {name: values.float() for name, values in template.tensors().items()}
 
 
 def splitting():
