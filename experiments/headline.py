@@ -83,7 +83,7 @@ def robustness_figure(study: Study, plain: Comparison) -> Figure:
             for row in plain.curves:
                 result = runs[row.entrant.name].results.scores[row.channel]["all"]
                 curves[row.label].append(figures.point_of(level, result, "rank1"))
-        panels.append(Panel(curves, axis_title(key) + ("; 0 is as scanned" if "spacing" in key else ""), RANK1))
+        panels.append(Panel(curves, axis_title(key), RANK1))
     by_yaw = {row.label: plain.results_by("yaw", row) for row in plain.curves}
     panels.append(figures.breakdown_panel(plain.columns["yaw"], by_yaw, "rank1"))
     return draw_trends(panels, [figures.SYNTHETIC if plain.synthetic else f"Data: {study.name}."])

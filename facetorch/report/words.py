@@ -35,6 +35,8 @@ def _words_and_unit(key: str) -> tuple[str, str]:
 def axis_title(key: str) -> str:
     """Such as "Patch radius (mm)"."""
     words, unit = _words_and_unit(key)
+    if key == "degrade.spacing_mm":
+        unit += "; 0 is as scanned"
     return printable(words[:1].upper() + words[1:] + (f" ({unit})" if unit else ""))
 
 

@@ -11,6 +11,7 @@ from facetorch.errors import FacetorchError
 from facetorch.report.figures import FEW_TRIALS, SYNTHETIC
 from facetorch.report.formats import ROW_NORMALIZED, UNSUPPORTED, printable
 from facetorch.report.heat_maps import draw_heat_maps
+from facetorch.report.names import short_paths
 from facetorch.report.tables import label, main_channel
 from facetorch.report.trends import Panel, Point, draw_trends
 from facetorch.report.words import axis_title, phrase, value_text
@@ -50,14 +51,15 @@ def draw(summary: Summary, plot: Plot) -> Figure:
 
 
 class _Drawing:
+    """Sorts a sweep's points into panels and curves. Its `keys` give the x axis, the curves, then the panels."""
+
     def __init__(self, summary: Summary, plot: Plot) -> None:
         self.summary, self.plot = summary, plot
         self.rows = [row for row in summary.points if row["jobs_ok"]]
         keys = [name for name in summary.axes if name in summary.swept]
         if len({repr([row[name] for name in keys]) for row in self.rows}) < len(self.rows):
             keys = summary.axes  # the swept keys do not tell the points apart
-        levels = {name: _levels(self.rows, name) for name in {*keys, *summary.axes}}
-        self.levels = {name: levels[name] for name in keys if len(levels[name]) > 1}
+        self.levels = {name: levels for name in keys if len(levels := _levels(self.rows, name)) > 1}
         if plot.x is not None and plot.x not in self.levels:
             choice = f"choose from {', '.join(self.levels)}" if self.levels else "this sweep varies none"
             advice = "For a column of the probes, such as yaw, use `facetorch compare --by`"
@@ -66,7 +68,8 @@ class _Drawing:
         self.keys = sorted(self.levels, key=lambda name: (not self._is_numeric(name), -len(self.levels[name])))
         x = plot.x or next((name for name in self.keys if name != "method"), "method")
         self.keys.sort(key=lambda name: (name != x, name != "method"))
-        self.marks: set[str] = set()
+        self.marks: set[str] = set()  # the footnotes of the points that are drawn
+        self.mains: dict[str, str] = {}  # the channels that are drawn for methods or jobs that have several
 
     def figure(self) -> Figure:
         sizes = [len(self.levels[name]) for name in self.keys]
@@ -107,9 +110,7 @@ class _Drawing:
                     curves = {}
                     for level in self.levels[curve]:
                         members = [row for row in rows if repr(row[curve]) == repr(level)]
-                        curves[self._curve_label(curve, level, measure, channel)] = self._points(
-                            members, x, measure, channel
-                        )
+                        curves[self._level_text(curve, level)] = self._points(members, x, measure, channel)
                     named = printable(channel) if len(self.summary.channels) > 1 else ""
                     title = "\n".join(filter(None, [named, words]))
                     yield Panel(_with_points(curves), axis_title(x), measure.title, title), measure
@@ -123,13 +124,6 @@ class _Drawing:
                     printable(channel): self._points(self.rows, x, measure, channel) for channel in measure.channels
                 }
                 yield Panel(_with_points(curves), axis_title(x), measure.title, joined=len(self.keys) == 1), measure
-
-    def _curve_label(self, key: str, level: Any, measure: Measure, channel: str) -> str:
-        """A method's curve says which channel stands for it."""
-        text = self._level_text(key, level)
-        rows = [row for row in self.rows if key == "method" and row[key] == level and len(self._channels(row)) > 1]
-        is_main = channel == MAIN and any(each.rate != COST for each in self._measures())
-        return f"{text}, {printable(self._main(rows[0]))}" if rows and is_main else text
 
     def _points(self, rows: Sequence[Row], x: str, measure: Measure, channel: str) -> list[Point]:
         points = []
@@ -154,25 +148,29 @@ class _Drawing:
 
     def _notes(self) -> list[str]:
         notes = ["Means over seeds."] if any(row["jobs_ok"] > 1 for row in self.rows) else []
+        if self.mains:
+            named = [f"{channel} for {method}" if method else channel for method, channel in self.mains.items()]
+            notes.append(printable(f"Channel: {'; '.join(named)}."))
         notes += [note for sign, note in NOTES.items() if sign in self.marks]
         if missing := sum(row["jobs"] - row["jobs_ok"] for row in self.summary.points):
             notes.append(f"Jobs that failed or are unfinished: {missing}.")
         return [*notes, SYNTHETIC] if self.summary.synthetic else notes
 
-    def _channels(self, row: Row) -> list[str]:
-        return [channel for channel in self.summary.channels if not isnan(row[f"{channel}.all.rank1.mean"])]
-
     def _main(self, row: Row) -> str:
-        return main_channel(self._channels(row) or self.summary.channels, row["row_normalized"].split())
+        own = [channel for channel in self.summary.channels if not isnan(row[f"{channel}.all.rank1.mean"])]
+        main = main_channel(own or self.summary.channels, row["row_normalized"].split())
+        if len(own) > 1:
+            self.mains[row.get("method", "")] = main
+        return main
 
     def _is_numeric(self, key: str) -> bool:
         return key in self.levels and all(type(level) in (int, float) for level in self.levels[key])
 
     def _level_text(self, key: str, level: Any) -> str:
-        """In full if its short form is also another's."""
+        """Longer if its short form is also another's."""
         text = value_text(key, level)
-        is_shared = sum(value_text(key, other) == text for other in self.levels[key]) > 1
-        return printable(repr(level).strip("'")) if is_shared else text
+        alike = [str(other) for other in self.levels[key] if value_text(key, other) == text]
+        return text if len(alike) == 1 else printable(short_paths(alike)[str(level)])
 
 
 def _levels(rows: Sequence[Row], name: str) -> list[Any]:

@@ -95,6 +95,15 @@ def test_the_user_chooses_the_metric_channels_axis_and_file(cli, write):
     assert cli(*command)[0] == 1 and Path("paper/eer.svg").read_text() == "edited"
 
 
+def test_a_sweep_over_methods_draws_and_names_their_main_channels(write, reference):
+    for point in grid(method=["a", "b"], noise_mm=[0, 1]):
+        write(**point)
+    figure = Summary("out").figure()
+    fused = 100 * reference.metrics["scores"]["fused"]["all"]["rank1"]
+    assert [list(line.get_ydata()) for line in figure.axes[0].lines] == [[fused, fused]] * 2
+    assert "fused for a; fused for b" in figure.texts[0].get_text().replace("\n", " ")
+
+
 def test_killed_failed_and_damaged_jobs_are_rows(cli, write):
     write(None, a="=1+1")
     assert cli("summarize", "out")[0] == 0 and "'=1+1,incomplete" in Path("out/summary.csv").read_text()
