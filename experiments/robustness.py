@@ -47,7 +47,7 @@ def check(out: Path, reference: Path, cache: Path | None = None) -> int:
         assert_same(job, reference / job.name)
     store = Cache(dir=cache).open()
     for entry in store.entries():
-        assert entry.path.name.startswith(".") or store.get(entry.stage, entry.path.name), entry.path
+        assert entry.path.name.startswith(".") or store.get_bytes(entry.stage, entry.path.name), entry.path
     return len(finished)
 
 

@@ -18,7 +18,7 @@ from tests.pipeline.toy import Centred, assert_same_scores, computed
 
 @pytest.fixture
 def sweep(cli, toy, people, warm, no_report, monkeypatch):
-    monkeypatch.setattr("facetorch.sweeps.figure.save_figure", lambda *arguments: [])
+    monkeypatch.setattr("facetorch.sweeps.summary.Summary._has_figures", lambda *arguments: False)
 
     def run(*words):
         status, out, _ = cli("evaluate", people, "-m", *toy, *words)
