@@ -64,6 +64,7 @@ def test_jobs_with_other_fixed_settings_stay_apart(sweep):
 def test_joblib_survives_a_killed_worker_and_merges_shards(sweep, cli, people):
     words = "method.fault=die,none", "shards=2", "block_scans=2", "pack=2", "--out", "out"
     status, _, rows = sweep(*words, "hydra/launcher=joblib", "hydra.launcher.n_jobs=1")
+    rows.sort(key=lambda row: row["method.fault"])
     assert status == 1 and [row["status"] for row in rows] == ["incomplete", "ok"]
     run = Run.load(rows[1]["folder"])
     assert computed(run) == {}
