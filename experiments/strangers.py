@@ -3,7 +3,8 @@
     python -m experiments.strangers RAP3DF dataset=rap3df --heads ICT-FaceKit
 
 Simulated people give the directions that a shared scanner or defect moves embeddings along, and how strangers'
-likeness depends on quality. Real people are more alike than simulated ones, so DATA gives its level and its tail.
+likeness depends on quality. Real people are more alike than simulated ones, so DATA gives its level, how that
+depends on the turn of the head, and its tail.
 """
 
 import argparse
@@ -24,7 +25,7 @@ from facetorch.cli.config import load_config
 from facetorch.datasets import Record
 from facetorch.face import numbered
 from facetorch.gallery.frontal import frontal_settings
-from facetorch.gallery.strangers import Scale, Strangers, Tail, likeness
+from facetorch.gallery.strangers import Pairs, Scale, Strangers, Tail
 from facetorch.gallery.templates import Embedder, Embeddings, Templates, joined, merged, rows_of
 from facetorch.methods.learned import LEARNED
 from facetorch.pipeline import load_faces
@@ -32,6 +33,7 @@ from facetorch.storage.keys import file_key
 
 CHANNELS = ("shape", "texture")
 DIRECTIONS = 8
+FROM_REAL_PEOPLE = ("mean", "mean_by_turn", "log_deviation", "log_deviation_by_turn")
 PEOPLE, TAKES = 16, 3  # in each group; only groups without a defect have more than one take
 PLAIN_GROUPS, BUILT_IN_GROUPS = 12, 6
 
@@ -80,32 +82,33 @@ def impostors(group: Group, values: Tensor) -> Tensor:
     return values[(people[:, None] != people).triu()]
 
 
-def scale(groups: Sequence[Group], real: Group, name: str) -> Scale:
-    """By maximum likelihood on the simulated groups; then moved and stretched to fit the real people."""
+def impostor_pairs(groups: Sequence[Group], name: str) -> Pairs:
+    each = [[impostors(group, part) for part in Pairs.of(group[0][name], group[0][name])] for group in groups]
+    table = torch.cat([torch.stack(parts) for parts in each], 1).double()
+    return Pairs(*table[:, table[0].isfinite()])
 
-    def pairs(of: Sequence[Group]) -> Tensor:
-        found = [torch.stack([impostors(g, part) for part in likeness(g[0][name], g[0][name])]) for g in of]
-        return torch.cat(found, 1)[:, torch.cat(found, 1)[0].isfinite()].double()
 
-    def errors(numbers: Sequence[float], found: Tensor, quality: Tensor, gain: Tensor) -> tuple[Tensor, Tensor]:
-        log_deviation = numbers[2] + numbers[3] * quality + numbers[4] * gain.log()
-        return (found - gain * (numbers[0] + numbers[1] * quality)) / log_deviation.exp(), log_deviation
+def fitted(start: Scale, free: Sequence[str], pairs: Pairs) -> Scale:
+    """`start`, with its `free` fields set by maximum likelihood."""
 
-    def cost(numbers: Sequence[float], data: Tensor) -> float:
-        error, log_deviation = errors(numbers, *data)
-        return float((error.square() / 2 + log_deviation).mean())
+    def scale(values: Sequence[float]) -> Scale:
+        return start.model_copy(update=dict(zip(free, map(float, values), strict=True)))
 
-    simulated, seen = pairs([with_mergers(group) for group in groups]), pairs([real])
-    _, by_quality, _, *slopes = minimize(cost, [0, 0, -2, 0, 0], simulated).x
-    mean, log_deviation = minimize(lambda two: cost([two[0], by_quality, two[1], *slopes], seen), [0, -2]).x
-    return Scale(**dict(zip(Scale.model_fields, [mean, by_quality, log_deviation, *slopes], strict=True)))
+    def cost(values: Sequence[float]) -> float:
+        return float((scale(values).distances(pairs).square() / 2 + scale(values).deviations(pairs).log()).mean())
+
+    return scale(minimize(cost, [getattr(start, name) for name in free]).x)
 
 
 def measure(groups: Sequence[Group], real: Group) -> tuple[Strangers, dict[str, Tensor]]:
     shared = {name: directions(groups, name) for name in CHANNELS}
     groups, real = [without(group, shared) for group in groups], without(real, shared)
-    scales = {name: scale(groups, real, name) for name in CHANNELS}
-    both = torch.stack([impostors(real, scales[name].distances(real[0][name], real[0][name])) for name in CHANNELS])
+    groups, scales = list(map(with_mergers, groups)), {}
+    for name in CHANNELS:
+        simulated = fitted(Scale(log_deviation=-2), list(Scale.model_fields), impostor_pairs(groups, name))
+        scales[name] = fitted(simulated, FROM_REAL_PEOPLE, impostor_pairs([real], name))
+    pairs = {name: Pairs.of(part, part) for name, part in real[0].items()}
+    both = torch.stack([impostors(real, scales[name].distances(pairs[name])) for name in CHANNELS])
     correlation = float(both[:, both.isfinite().all(0)].corrcoef()[0, 1])
     found = Strangers(weights=file_key(DESCRIPTOR_WEIGHTS), scales=scales, correlation=correlation, tails={})
     distances = found.distances(real[0], real[0], LEARNED.weights["texture"])

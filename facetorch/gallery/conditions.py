@@ -21,14 +21,16 @@ ROUGHNESS_MM = 0.17, 0.11  # a laser scan has about 0.1, and a Kinect's 0.5
 HIDDEN_SHARE = 0.02, 0.15
 AREA_MM2 = 18_500, 15_500  # a whole face has about 22,000, and a crop of 80 mm 15,000
 SIZE_ERROR = 0.06, 0.14
+TURN_DEG = 0, 60
 
 
 def conditions(faces: Faces) -> Tensor:
-    """[B, 2] in 0..1: how clean each scan is; and how odd its face is: covered, cropped or of an unusual size."""
+    """[B, 3] in 0..1: how clean each scan is; how odd (covered, cropped or of an unusual size); and how turned."""
     hidden = _ramp(torch.maximum(*_hidden_shares(faces)), *HIDDEN_SHARE)
     cropped = _ramp(faces.mask.sum((1, 2)) * (faces.pixel_mm / faces.size) ** 2, *AREA_MM2)
     odd = torch.stack([hidden, cropped, _ramp((faces.size - 1).abs(), *SIZE_ERROR)]).amax(0)
-    return torch.stack([_ramp(_roughness_mm(faces), *ROUGHNESS_MM), odd], 1).nan_to_num(0)
+    turned = _ramp(faces.angles_deg[:, :2].norm(dim=1), *TURN_DEG)
+    return torch.stack([_ramp(_roughness_mm(faces), *ROUGHNESS_MM), odd, turned], 1).nan_to_num(0)
 
 
 def _ramp(values: Tensor, start: float, end: float) -> Tensor:

@@ -19,6 +19,7 @@ from facetorch.gallery.updating import Updater
 
 NO_FEATURES = "the method finds nothing to compare in this face; it may need texture"
 SHAPE_DISAGREES = "the distance passes the threshold, but the shape by itself is not like enough"
+SHAPE_SLACK = 1.5  # times the error rate: how often strangers are named at worst, if they bring somebody's texture
 USUAL_SHIFT, CHANCE_SHIFT = 0.3, 1.5  # in deviations; the second is over the root of the number of people
 
 Distances = dict[str, Tensor]  # [P, people], or one probe's [people]: `Strangers.distances`, and perhaps `method`
@@ -128,9 +129,9 @@ class Search:
         else:
             threshold, share = query.threshold, tails[kind].share(query.threshold)
         # Texture can be copied, or alike for other reasons than the person. So it may point at one person only, whose
-        # shape must then pass at the rate of the whole search. Anybody else's must pass at their share of that rate.
+        # shape must then pass at about the rate of the whole search. Anybody else's must pass at their share of it.
         is_pointed_at = has_texture and nearest == places[found["texture"][places].nan_to_num(math.inf).argmin()]
-        shape_threshold = tails["shape"].at(share * len(places) if is_pointed_at else share)
+        shape_threshold = tails["shape"].at(SHAPE_SLACK * share * len(places) if is_pointed_at else share)
         is_near, shape_agrees = candidates[0].distance <= threshold, candidates[0].shape_distance <= shape_threshold
         return Identification(
             path="",

@@ -6,7 +6,7 @@
 import math
 from functools import cache
 from statistics import NormalDist
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import safetensors.torch
@@ -23,11 +23,20 @@ KNOTS = 12
 NORMAL = NormalDist()
 
 
-def likeness(probes: Embeddings, gallery: Embeddings) -> tuple[Tensor, Tensor, Tensor]:
-    """[P, G] each: Fisher's transform of the cosines, which is nearly normal; the pairs' quality; and their gain."""
-    probes = probes.to(gallery.device)
-    transformed = cosines(probes, gallery).clamp(-MOST_COSINE, MOST_COSINE).atanh()
-    return transformed, probes.quality.outer(gallery.quality), probes.gain.outer(gallery.gain)
+class Pairs(NamedTuple):
+    """Of one channel's probes and gallery. Each is [P, G]."""
+
+    likeness: Tensor  # Fisher's transform of the cosine, which is nearly normal among strangers
+    quality: Tensor  # the product of the two sides'
+    gain: Tensor  # likewise
+    turn: Tensor  # how much more one is turned than the other, in 0..1
+
+    @classmethod
+    def of(cls, probes: Embeddings, gallery: Embeddings) -> Self:
+        probes = probes.to(gallery.device)
+        likeness = cosines(probes, gallery).clamp(-MOST_COSINE, MOST_COSINE).atanh()
+        turn = (probes.conditions[:, 2, None] - gallery.conditions[:, 2]).abs()
+        return cls(likeness, probes.quality.outer(gallery.quality), probes.gain.outer(gallery.gain), turn)
 
 
 def _margin(probes: Tensor, gallery: Tensor) -> Tensor:
@@ -36,25 +45,29 @@ def _margin(probes: Tensor, gallery: Tensor) -> Tensor:
     Two odd faces may be odd in the same way. And one person's clean scans are far more alike than a threshold asks, if
     they show the same part of the face. So asking more of those costs little, and keeps out defects that go unnoticed.
     """
-    (clean, odd), (other_clean, other_odd) = probes.cpu().T[..., None], gallery.cpu().T
+    (clean, odd, _), (other_clean, other_odd, _) = probes.cpu().T[..., None], gallery.cpu().T
     return MARGIN * (odd.minimum(other_odd) + clean.minimum(other_clean) * (1 - (odd - other_odd).abs()))
 
 
 class Scale(Settings):
-    """The mean and the deviation of strangers' `likeness` in one channel."""
+    """The mean and the deviation of strangers' likeness in one channel."""
 
-    mean: float
-    mean_by_quality: float
-    log_deviation: float
-    log_deviation_by_quality: float
-    log_deviation_by_gain: float
+    mean: float = 0
+    mean_by_quality: float = 0
+    mean_by_turn: float = 0
+    log_deviation: float = 0
+    log_deviation_by_quality: float = 0
+    log_deviation_by_gain: float = 0
+    log_deviation_by_turn: float = 0
 
-    def distances(self, probes: Embeddings, gallery: Embeddings) -> Tensor:
-        """[P, G] on the CPU, in standard deviations from the average stranger; NaN where either lacks the channel."""
-        found, quality, gain = likeness(probes, gallery)
-        mean = gain * (self.mean + self.mean_by_quality * quality)
-        log = self.log_deviation + self.log_deviation_by_quality * quality + self.log_deviation_by_gain * gain.log()
-        return ((mean - found) / log.exp()).cpu()
+    def deviations(self, pairs: Pairs) -> Tensor:
+        log = self.log_deviation + self.log_deviation_by_quality * pairs.quality
+        return (log + self.log_deviation_by_gain * pairs.gain.log() + self.log_deviation_by_turn * pairs.turn).exp()
+
+    def distances(self, pairs: Pairs) -> Tensor:
+        """On the CPU, in standard deviations from the average stranger; NaN where a side lacks the channel."""
+        mean = pairs.gain * (self.mean + self.mean_by_quality * pairs.quality + self.mean_by_turn * pairs.turn)
+        return ((mean - pairs.likeness) / self.deviations(pairs)).cpu()
 
 
 class Tail(Settings):
@@ -91,7 +104,7 @@ class Strangers(Settings):
 
     def distances(self, probes: Templates, gallery: Templates, texture_weight: float) -> dict[str, Tensor]:
         """[P, G] for `shape`, `texture` and `fused`. A pair without texture has the same `fused` as `shape`."""
-        found = {name: self.scales[name].distances(probes[name], gallery[name]) for name in probes}
+        found = {name: self.scales[name].distances(Pairs.of(probes[name], gallery[name])) for name in probes}
         shape = found["shape"] = found["shape"] + _margin(probes["shape"].conditions, gallery["shape"].conditions)
         texture = found.setdefault("texture", torch.full_like(shape, torch.nan))
         deviation = math.sqrt(1 + texture_weight**2 + 2 * texture_weight * self.correlation)

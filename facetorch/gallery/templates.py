@@ -16,7 +16,7 @@ from facetorch.methods.recognizer import Recognizer
 from facetorch.storage.keys import key, settings_key, tensors_key
 
 LEVELS = 127  # vectors are stored as int8, which moves a cosine by about 0.0005
-HEADER_BYTES = 6 * 4  # of a stored channel
+HEADER_BYTES = 7 * 4  # of a stored channel
 TINY = 1e-12
 ROWS = {"cpu": 256, "cuda": 65_536}  # of a gallery, made floats at a time
 
@@ -29,7 +29,7 @@ class Embeddings(Batch):
     length: Tensor  # [N]: of each vector
     quality: Tensor  # [N] in 0..1
     gain: Tensor  # [N]: 1 over the length of the mean of its scans' unit vectors, so 1 for a single scan
-    conditions: Tensor  # [N, 2], as `conditions` gives them
+    conditions: Tensor  # [N, 3], as `conditions` gives them
 
     @classmethod
     def of(cls, vectors: Tensor, quality: Tensor, gain: Tensor, conditions: Tensor) -> Self:
@@ -76,7 +76,7 @@ def cosines(probes: Embeddings, gallery: Embeddings) -> Tensor:
 class Embedder:
     """Frontal faces to templates, by the learned channels of `method`, less what lies in the `shared` directions."""
 
-    stage_version = 2  # covers the conditions, merging, and the bytes of a template
+    stage_version = 3  # covers the conditions, merging, and the bytes of a template
 
     def __init__(self, method: Method, shared: Mapping[str, Tensor], device: torch.device) -> None:
         self.recognizer, self.shared = Recognizer(method, device), shared

@@ -12,6 +12,7 @@ from torch.nn.functional import normalize as unit
 from experiments.rigs import Rig
 from facetorch import Channel, Faces, FacetorchError, Features, Gallery, Method
 from facetorch.assets import DESCRIPTOR_WEIGHTS
+from facetorch.datasets.synthetic.scanner import Scanner, Sitting
 from facetorch.gallery.calibration import measured_tails
 from facetorch.gallery.conditions import conditions
 from facetorch.gallery.folder import Folder
@@ -29,7 +30,7 @@ RANDOM = torch.Generator().manual_seed(0)
 
 def embeddings(vectors):
     return Embeddings.of(
-        vectors, torch.full((len(vectors),), 0.8), torch.ones(len(vectors)), torch.zeros(len(vectors), 2)
+        vectors, torch.full((len(vectors),), 0.8), torch.ones(len(vectors)), torch.zeros(len(vectors), 3)
     )
 
 
@@ -46,10 +47,18 @@ def test_stored_templates_give_the_cosines_of_the_unrounded_vectors():
     assert cosines(again["texture"], again["texture"]).diagonal().isfinite().equal(vectors[:, 0] > 0)
 
 
+def test_the_turn_is_that_of_the_head_in_the_scan():
+    scanner, sittings = Scanner(resolution=200, turn_deg=50), [Sitting("p", take, "neutral") for take in range(4)]
+    found = conditions(normalize([scanner.read(sitting.name) for sitting in sittings], FRONTAL))[:, 2]
+    assert (60 * found).tolist() == pytest.approx(
+        [np.hypot(*scanner.placement(each)[1][:2]) for each in sittings], abs=7
+    )
+
+
 def test_only_a_condition_that_both_scans_have_asks_for_more():
     kinds = [faces_of([0], 1), faces_of([0], 1, sensor="time_of_flight"), faces_of([0], 1, wearing=("mask",))]
     found = conditions(Faces.cat([*kinds, replace(kinds[1], size=torch.tensor([0.8]))]))
-    assert found.round().tolist() == [[1, 0], [0, 0], [1, 1], [0, 1]]
+    assert found[:, :2].round().tolist() == [[1, 0], [0, 0], [1, 1], [0, 1]]
     plain = embeddings(torch.randn(4, 50, generator=RANDOM))
     both = [{"shape": each} for each in (replace(plain, conditions=found.round()), plain)]
     extra = torch.sub(*(strangers().distances(each, each, 1)["shape"] for each in both)) / MARGIN
@@ -100,8 +109,8 @@ def test_strangers_are_named_at_the_stated_rate_in_a_gallery_of_any_size(decisio
     assert decisions.share_named(people) == pytest.approx(decisions.RATE, abs=0.03)
 
 
-def test_texture_that_is_like_everybodys_names_no_more_than_the_stated_rate(decisions):
-    assert decisions.share_named(30, texture_shift=-20) < 1.3 * decisions.RATE
+def test_texture_that_is_like_everybodys_names_under_twice_the_stated_rate(decisions):
+    assert decisions.share_named(30, texture_shift=-20) < 1.8 * decisions.RATE
     assert decisions.share_named(30, texture_shift=-20 * (torch.arange(30) < 10)) < 2 * decisions.RATE
 
 
