@@ -25,6 +25,7 @@ from facetorch.training.finder import FinderTask
 from facetorch.training.trainer import train
 
 TRAINING_STEPS = 20
+Job = tuple[str, Callable[[], object], Sequence[object]]  # a name, its call, and its command's words if it has one
 
 
 def _timed(work: Callable[[], object]) -> list[Cell]:
@@ -39,8 +40,7 @@ def _facetorch(*words: object) -> None:
         raise FacetorchError(done.stderr)
 
 
-def _show(study: Study, title: str, jobs: Sequence[tuple[str, Callable[[], object], Sequence[object]]]) -> None:
-    """Each job is a name, its call, and its command's words if it has one."""
+def _show(study: Study, title: str, jobs: Sequence[Job]) -> None:
     rows = []
     for name, call, words in jobs:
         rows.append([Cell(name), *_timed(call), *(_timed(partial(_facetorch, *words)) if words else [Cell("")] * 2)])
@@ -60,7 +60,7 @@ def jobs(study: Study) -> None:
     with tempfile.TemporaryDirectory() as name:
         out = Path(name)
         gallery, uncached = Gallery(out / "a", device=device), [*data, "method=learned", "cache.dir=null", "--out"]
-        timed = [
+        timed: list[Job] = [
             (f"Read {count} scans", lambda: list(map(Record.read, records)), ()),
             ("Find and normalise them", partial(normalize, scans, settings, device), ()),
             ("Describe them", partial(recognizer.describe, faces), ()),
@@ -70,7 +70,7 @@ def jobs(study: Study) -> None:
                 partial(evaluate, records, LEARNED, **options, out=out / "c"),
                 ["evaluate", *uncached, out / "d"],
             ),
-            ("enroll", partial(gallery.enroll, records), ["enroll", out / "e", *data]),
+            ("enroll those of the gallery", partial(gallery.enroll, records), ["enroll", out / "e", *data]),
             ("identify one scan", partial(gallery.identify, probe), ["identify", out / "e", probe.path]),
         ]
         _show(study, "The learned method", timed)

@@ -49,7 +49,7 @@ summing_jit = kernel(fastmath={"contract", "nsz", "reassoc"})  # may also reorde
 inline_jit = njit(forceinline=True, **NO_WRAPPERS, **OPTIONS)  # only other kernels can call it
 # Kernels that never allocate can do without reference counts, which are atomic and shared between threads.
 bare_jit = kernel(_nrt=False)
-bare_inline_jit = njit(forceinline=True, _nrt=False, **NO_WRAPPERS, **OPTIONS)
+bare_inline_jit: Any = njit(forceinline=True, _nrt=False, **NO_WRAPPERS, **OPTIONS)  # type: ignore[call-overload]
 
 
 class _InHome(caching.UserWideCacheLocator):

@@ -77,7 +77,7 @@ def measure(device: torch.device, quick: bool) -> Iterator[Row]:
         runtime = Execution(device="cpu", cache=Cache(dir=Path(name, "cache"))).start()
         StoredScans(files[:1], Normalize(), runtime)
         with (
-            patch.dict(faces.BATCH_SCANS, cpu=batch),
+            patch.dict(faces.BATCH_SCANS, cpu=batch, cuda=faces.BATCH_SCANS["cpu"]),  # the first batch stays small
             patch.multiple(faces, usable_cores=lambda: PROCESSES, normalize=lambda clouds, *_: ready[: len(clouds)]),
             patch.object(faces._Loader, "_normalizing_processes", faces._Loader._reading_processes),
         ):

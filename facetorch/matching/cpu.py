@@ -33,7 +33,9 @@ def pair_sums(a: Features, b: Features, pairs: Tensor, best: int) -> Tensor:
 
     def kernel(shortener: Shortener, pairs: Tensor, patience: int) -> Tensor:
         left = _shortened(a, shortener)
-        right = left if b is a else None if streamed else _shortened(b, shortener)
+        right = None
+        if not streamed:
+            right = left if b is a else _shortened(b, shortener)
         slack = SLACK + math.sqrt(shortener.width)  # rounding moves each element of both vectors by up to a half
         rules = Rules(best, shortener.scale, slack, patience)
         listed, sums = pairs.T.contiguous().numpy(), np.empty(pairs.shape[1], np.float32)
@@ -51,7 +53,7 @@ def pair_sums(a: Features, b: Features, pairs: Tensor, best: int) -> Tensor:
 
 
 def _shortened(faces: Features, shortener: Shortener) -> Side:
-    side = Side(faces.values.numpy(), faces.mask.numpy(), Short.empty(*faces.mask.shape, shortener.width))
+    side = Side(faces.values.numpy(), faces.mask.numpy(), Short.empty(len(faces), faces.mask.shape[1], shortener.width))
 
     def work(tasks: Iterator[slice]) -> None:
         projection = Projection.of(shortener, faces.mask.shape[1])

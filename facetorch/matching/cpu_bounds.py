@@ -51,7 +51,7 @@ class Band(NamedTuple):
     @classmethod
     def empty(cls, height: int, width: int) -> Self:
         height, width = padded(height), padded(width)
-        words, corners, found, queue = np.empty((4, height * width + 1), int64)
+        words, corners, found, queue = (np.empty(height * width + 1, int64) for _ in range(4))
         return cls(
             bounds=torch.empty(width // LANES, height, LANES, dtype=torch.int32, device="cpu").numpy(),
             tiles=np.empty((width // LANES, 2), int64),
@@ -138,7 +138,7 @@ def _count_up_to(values: ndarray, limit: int) -> int:
 @bare_inline_jit
 def range_of_minima(columns: int, b: Face, band: Band) -> tuple[int64, int64]:
     """The smallest bound in the band, and one that about `columns` columns reach."""
-    low, high = int32(FAR), int32(0)
+    low = high = band.minima[0]
     for column in range(b.size):
         low, high = min(low, band.minima[column]), max(high, band.minima[column])
     below, above = int64(max(low, 0)), int64(high)

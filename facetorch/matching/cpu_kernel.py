@@ -85,7 +85,8 @@ def match_pairs(a: Side, b: Side, p: Projection, pairs: ndarray, rules: Rules, s
 @bare_inline_jit
 def _face(side: Side, n: int, place: int) -> Face:
     counts, slots, leads, norms, words = side.short
-    return Face(side.values[n], int64(counts[place]), slots[place], leads[place], norms[place], words[place])
+    size: int = int64(counts[place])  # type: ignore[assignment]
+    return Face(side.values[n], size, slots[place], leads[place], norms[place], words[place])
 
 
 @bare_inline_jit
@@ -164,7 +165,7 @@ def _least_square(bound: int, rules: Rules) -> int:
     if bound > FAR:
         return 2**31 - 1
     distance = max(math.sqrt(2 * max(bound, 0)) - rules.slack, 0.0) / rules.scale
-    return int64(float32(distance * distance).view(int32))
+    return int64(float32(distance * distance).view(int32))  # type: ignore[return-value]
 
 
 @bare_inline_jit

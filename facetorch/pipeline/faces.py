@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
 from math import ceil
 from typing import Any, NamedTuple
 
@@ -100,10 +100,11 @@ class _Loader:
         self.keys = [key(source.key, versions[type(source.record.reader)], stage) for source in sources]
 
     def batches(self) -> Iterator[Loaded]:
-        size, count = BATCH_SCANS[self.runtime.device.type], len(self.keys)
-        batches = [list(range(start, min(start + size, count))) for start in range(0, count, size)]
+        first, count = min(BATCH_SCANS.values()), len(self.keys)  # a GPU too should soon have work
+        edges = [0, *range(first, count, BATCH_SCANS[self.runtime.device.type]), count] if count else []
+        batches = [list(range(start, stop)) for start, stop in pairwise(edges)]
         taken: list[list[int]] = []  # by other jobs
-        new = (name for name in self.keys[size:] if not self.runtime.cache.has("faces", name))
+        new = (name for name in self.keys[first:] if not self.runtime.cache.has("faces", name))
         if usable_cores() > 1 and len(list(islice(new, FORK_SCANS))) == FORK_SCANS:
             # The first batch loads the kernels and networks, which the processes then inherit.
             yield from self._read_ahead(batches[:1], self._threads(), taken)
