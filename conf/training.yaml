@@ -1,7 +1,8 @@
 # The settings of `facetorch train`. `facetorch train --show` prints them all.
 defaults:
   - _self_
-  - train: finder
+  - dataset: auto
+  - train: descriptor  # with DATA, fine_tuning
 
 _target_: facetorch.cli.train.TrainConfig
 

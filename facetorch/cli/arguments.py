@@ -235,11 +235,13 @@ command.add_argument("subjects", nargs="+", metavar="SUBJECT", help="whose data 
 command.add_argument("--device", default="auto", help="where to fit again, if that is needed")
 command.add_config_dir()
 
-command = Command("train", "train", "train a network, and write its weights")
-command.add_words("DATA", "scans to learn from, for a task that takes them, and settings", most=1)
+command = Command("train", "train", "fine-tune the learned method on your own people, or train a network anew")
+command.add_words("DATA", "scans to fine-tune on, and settings", most=1)
 command.add_out("where weights.safetensors and the checkpoint go; repeat a command to resume it")
 command.add_argument("--show", action="store_true", help="print every setting with its value, and stop")
 command.epilog = """examples:
+  facetorch train scans/ --out mine          fine-tune, and compare before and after on people that it holds out
+  facetorch train --out anew train.heads=ICT-FaceKit                  the learned method, from simulated heads
   facetorch train --out finder train=finder train.heads=ICT-FaceKit   the face finder, from simulated scenes
   torchrun --nproc-per-node 4 -m facetorch train --out finder train=finder train.workers=4   on four GPUs"""
 

@@ -5,13 +5,16 @@ from argparse import Namespace
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
+from pydantic import Field
 
 from facetorch.cli.composition import errors_as_one_line
 from facetorch.cli.config import apply, config_files
 from facetorch.cli.targets import build, escape
+from facetorch.datasets.dataset import Dataset
 from facetorch.errors import FacetorchError
 from facetorch.report.formats import printable
 from facetorch.settings import Settings
+from facetorch.storage.cache import Cache
 from facetorch.training import trainer
 from facetorch.training.task import Task
 
@@ -20,7 +23,9 @@ class TrainConfig(Settings):
     """Every key that `facetorch train` takes."""
 
     train: Task
+    dataset: Dataset  # how DATA is laid out
     device: str = "auto"
+    cache: Cache = Field(default_factory=Cache)
 
 
 def train(args: Namespace) -> int:
@@ -33,9 +38,9 @@ def train(args: Namespace) -> int:
         return 0
     if args.out is None:
         raise FacetorchError("give --out DIR, the folder for the weights and the checkpoint")
-    history = trainer.train(config.train, args.out, config.device, progress=True)
+    history = trainer.train(config.train, args.out, config.device, progress=True, cache=config.cache)
     if os.environ.get("RANK", "0") == "0":  # torchrun's other processes have nothing to add
-        print(f"Validation: {trainer.figures_text(history[-1])}")
+        print(config.train.summary(history))
         print(printable(f"Weights: {args.out / trainer.WEIGHTS}"))
     return 0
 
@@ -46,7 +51,7 @@ def _tree(args: Namespace) -> DictConfig:
     for line in args.overrides:
         if files.parse(line).is_sweep_override() or files.parse(line).is_hydra_override():
             raise FacetorchError(f"{line}: a training has no sweeps or launchers; torchrun starts it on several GPUs")
-    composed = files.compose(args.overrides)
+    composed = files.compose(["train=fine_tuning", *args.overrides] if args.paths else args.overrides)
     tree = composed.tree.copy()
     with errors_as_one_line():
         for line in args.overrides:

@@ -92,7 +92,8 @@ class Search:
             if subject is not None:
                 rows = [row for row, owner in enumerate(owners.tolist()) if block.subjects[owner] == subject]
                 features, owners = {name: part[rows] for name, part in features.items()}, owners[rows]
-            fused = self.recognizer.fuse(self.recognizer.compare(probes, features)).nan_to_num(math.inf)
+            distances = self.recognizer.compare(probes, features)
+            fused = self.recognizer.fuse(distances, probes, features).nan_to_num(math.inf)
             nearest = fused.new_full((len(faces), len(block.subjects)), math.inf)
             nearest.scatter_reduce_(1, owners.expand_as(fused), fused, "amin")
             parts.append(nearest.nan_to_num(math.nan, posinf=math.nan))

@@ -13,7 +13,7 @@ from facetorch.checks import checked
 from facetorch.errors import FacetorchError
 from facetorch.networks.descriptor import CELL_DIMENSIONS, CELLS, Descriptor, Descriptors
 from facetorch.networks.face_maps import face_maps
-from facetorch.networks.weights import load_weights, save_weights
+from facetorch.networks.weights import load_weights, read_notes, save_weights
 from facetorch.storage.files import absolute
 
 
@@ -31,7 +31,8 @@ class FaceEncoder(nn.Module):
         self, channel: Literal["shape", "texture"] = "shape", weights: str | PathLike[str] | None = None
     ) -> None:
         super().__init__()
-        descriptors = load_weights(Descriptors, DESCRIPTOR_WEIGHTS if weights is None else absolute(weights))
+        path = DESCRIPTOR_WEIGHTS if weights is None else absolute(weights)
+        descriptors, self._notes = load_weights(Descriptors, path), read_notes(path)
         self.channel = channel
         self.descriptor: Descriptor = getattr(descriptors, channel)
         self.descriptor.quality.requires_grad_(False)  # no output depends on it, which DistributedDataParallel minds
@@ -60,4 +61,4 @@ class FaceEncoder(nn.Module):
             descriptors = Descriptors()
         descriptors.load_state_dict(self._first_weights, assign=True)
         setattr(descriptors, self.channel, self.descriptor)
-        save_weights(descriptors, absolute(path))
+        save_weights(descriptors, absolute(path), self._notes)

@@ -2,6 +2,7 @@
 working pair has: where it is NaN so is the result, and a pair that lacks another channel fuses on the rest."""
 
 from collections.abc import Sequence
+from statistics import NormalDist
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from facetorch.checks import checked
 from facetorch.errors import FacetorchError
 
 MOST_CONFIDENCE = 1e6  # the weight of a channel whose second-best person is no better than its mean
+NEAR_SHARE = 0.15
 
 
 @checked
@@ -74,13 +76,13 @@ def impostor_statistics(distances: Tensor, impostor_mask: Tensor) -> tuple[float
 
 @checked
 def fuse_fixed(
-    channels: Sequence[Tensor], statistics: Sequence[Sequence[float]], weights: Sequence[float] | None = None
+    channels: Sequence[Tensor], statistics: Sequence[Sequence[float]], weights: Sequence[float | Tensor] | None = None
 ) -> Tensor:
     """The weighted sum of z-scores from each channel's `impostor_statistics`. A pair's result depends on no other pair.
 
     The sum is divided by the root of the summed squared weights of the channels that the pair has, so impostors keep a
     mean of 0 and a spread near 1 with or without texture. A channel without statistics is left out; if the first has
-    none, as in a gallery of one, the result is that channel's raw distance.
+    none, as in a gallery of one, the result is that channel's raw distance. A weight may differ by pair.
     """
     _check(channels)
     weights = [1.0] * len(channels) if weights is None else weights
@@ -95,6 +97,18 @@ def fuse_fixed(
         total += weight * z.where(z.isfinite(), 0)
         squares += weight**2 * z.isfinite()
     return (total / squares.sqrt()).where(channels[0].isfinite(), torch.nan)
+
+
+@checked
+def t_normalize(distances: Tensor, to_cohort: Tensor) -> Tensor:
+    """Z-scores [P, G], each row shifted by how near its probe is to other people, whose z-scores are [P, C].
+
+    A turned or noisy probe is far from everybody, and a common face is near many. The shift puts the nearest 15% of the
+    cohort where they would be for an ordinary probe. It changes no ranking, and hardly depends on whether the probe's
+    own person is in the cohort, so strangers can still be told.
+    """
+    near = to_cohort.nanquantile(NEAR_SHARE, dim=1, keepdim=True)
+    return distances - (near - NormalDist().inv_cdf(NEAR_SHARE)).nan_to_num(0)
 
 
 def _check(channels: Sequence[Tensor]) -> None:

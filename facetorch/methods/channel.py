@@ -12,6 +12,7 @@ from facetorch.devices import resolve_device
 from facetorch.errors import FacetorchError
 from facetorch.face import Faces, Features, Pose
 from facetorch.methods.training import Training
+from facetorch.networks.trained_on import TrainedOn
 from facetorch.settings import Settings
 from facetorch.storage.keys import file_keys, key, plain
 
@@ -44,6 +45,14 @@ class Channel(Settings):
     def compare(self, probes: Features, gallery: Features, /) -> Tensor:
         """Distances [P, G]: lower is more alike, NaN where a face has no features."""
 
+    def reliability(self, features: Features, /) -> Tensor:
+        """[B]: how far each scan can be trusted, 1 for an ordinary one. In `fused`, a pair counts by their product."""
+        return torch.ones(len(features), device=features.device)
+
+    def trained_on(self) -> TrainedOn:
+        """The real people whom the channel has seen before any evaluation."""
+        return TrainedOn()
+
     def load(self, device: torch.device, /) -> Any:
         """Read a network, or anything else that is slow to load, onto `device`. Get it with `network`."""
         raise FacetorchError(f"{type(self).__name__} has no network; give it a method load(self, device)")
@@ -59,6 +68,10 @@ class Channel(Settings):
     @property
     def learns(self) -> bool:
         return type(self).fit is not Channel.fit
+
+    @property
+    def judges_scans(self) -> bool:
+        return type(self).reliability is not Channel.reliability
 
     def require_fitted(self, fitted: Fitted, names: Iterable[str]) -> None:
         """For `describe` to call: raise unless `fitted` has these tensors."""

@@ -16,8 +16,10 @@ from facetorch.features.points import Points
 from facetorch.methods.channel import Channel, Fitted
 from facetorch.methods.method import Method
 from facetorch.networks.descriptor import CELLS, Descriptor, Descriptors, cell_places
+from facetorch.networks.trained_on import TrainedOn
 from facetorch.networks.weights import load_for_inference
 
+USUAL_LENGTH = 0.78  # of the embedding of a depth camera's frontal scan
 WORKING_BYTES = 2 << 20  # for each face that is described
 
 
@@ -56,9 +58,12 @@ class LearnedChannel(Channel):
         distances = 1 - _directions(probes) @ _directions(gallery).T
         return distances.where(probes.mask.any(1)[:, None] & gallery.mask.any(1), torch.nan)
 
-    def quality(self, features: Features, /) -> Tensor:
-        """The length of each embedding."""
-        return features.values.float().flatten(1).norm(dim=1)
+    def reliability(self, features: Features, /) -> Tensor:
+        """From the embedding's length, which falls with noise and with what was not seen."""
+        return (features.values.float().flatten(1).norm(dim=1) / USUAL_LENGTH) ** 2
+
+    def trained_on(self) -> TrainedOn:
+        return TrainedOn.read(self.weights or DESCRIPTOR_WEIGHTS)
 
     def locate(self, faces: Faces, /) -> Points:
         """The middles of the cells at x > 0. Each cell also describes its mirror image."""
@@ -76,7 +81,7 @@ class LearnedTextureChannel(LearnedChannel):
     typical_impostors: ClassVar[tuple[float, float] | None] = (0.8, 0.15)
 
 
-LEARNED = Method(shape=LearnedChannel(), texture=LearnedTextureChannel())
+LEARNED = Method(shape=LearnedChannel(), texture=LearnedTextureChannel(), t_norm=True)
 
 
 def _directions(features: Features) -> Tensor:

@@ -27,6 +27,7 @@ class Method(Settings):
 
     weights: dict[str, NonNegativeFloat] = Field(default_factory=dict)  # of each channel in `fused`; 1 unless given
     fusions: tuple[Fusion, ...] = ("fused",)
+    t_norm: bool = False  # in `fused`, allow for how near each probe is to the gallery's people in general
 
     stage_version: ClassVar[int] = 1  # covers the choice of scans to fit on, and the fusions
 

@@ -12,7 +12,7 @@ from facetorch.devices import full_precision, in_batches, resolve_device
 from facetorch.errors import FacetorchError
 from facetorch.face import Faces, Features, numbered
 from facetorch.features.batches import joined
-from facetorch.matching.fusion import fuse_fixed, impostor_statistics
+from facetorch.matching.fusion import fuse_fixed, impostor_statistics, t_normalize
 from facetorch.methods.channel import Channel, Fitted
 from facetorch.methods.method import Method
 from facetorch.methods.training import Subset, Training
@@ -26,9 +26,9 @@ class Recognizer:
     """Faces to distances, in which lower is more alike.
 
         recognizer = Recognizer(LATTICE).fit(gallery, subjects)
-        enrolled = recognizer.describe(gallery)
-        distances = recognizer.compare(recognizer.describe(probes), enrolled)  # {"shape": [P, G], "texture": [P, G]}
-        nearest = recognizer.fuse(distances).argmin(1)
+        enrolled, unknown = recognizer.describe(gallery), recognizer.describe(probes)
+        distances = recognizer.compare(unknown, enrolled)  # {"shape": [P, G], "texture": [P, G]}
+        nearest = recognizer.fuse(distances, unknown, enrolled).argmin(1)
 
     The four steps come first below, and then their parts, which a cache or a gallery can call one at a time.
     """
@@ -38,6 +38,7 @@ class Recognizer:
         self.channels = dict(self.method.channels)  # those in use, the primary one first
         self.fitted: dict[str, Fitted] = {}  # by channel: what it learnt
         self.statistics: dict[str, tuple[float, float]] = {}  # by fused channel: its impostors' mean and deviation
+        self.cohort: dict[str, Features] = {}  # by channel: of the scans for `t_norm`
 
     @checked
     def fit(
@@ -55,7 +56,10 @@ class Recognizer:
         self.choose_channels(textured=bool(gallery.textured.any()))
         self.fit_channels(gallery, train, train_subjects)
         features = self.describe(gallery[cohort])
-        self.fit_fusion(self.compare(features, features), [subjects[row] for row in cohort], gallery.digest[cohort])
+        people = [subjects[row] for row in cohort]
+        self.fit_fusion(self.compare(features, features), people, gallery.digest[cohort])
+        places = self.t_norm_cohort(people)
+        self.cohort = {name: part[places] for name, part in features.items() if places}
         return self
 
     @checked
@@ -72,19 +76,51 @@ class Recognizer:
         return {name: self.compare_channel(name, probes[name], gallery[name]) for name in self.channels}
 
     @checked
-    def fuse(self, distances: Mapping[str, Tensor]) -> Tensor:
+    def fuse(
+        self,
+        distances: Mapping[str, Tensor],
+        probes: Mapping[str, Features] | None = None,
+        gallery: Mapping[str, Features] | None = None,
+    ) -> Tensor:
         """One distance [P, G] from the channels', in standard deviations from that between two people of the gallery.
 
-        A gallery of one person may give no such scale. Then it is the primary channel's distance.
+        A gallery of one person may give no such scale. Then it is the primary channel's distance. The features that
+        were compared are needed by a method that weighs scans by their quality, or has `t_norm`.
         """
         if not self.fitted:
             raise FacetorchError("fusion needs the gallery's statistics; call fit(faces, subjects) first")
         self._require_channels(distances)
+        if probes is None or gallery is None:
+            if self.method.t_norm or any(channel.judges_scans for channel in self.channels.values()):
+                raise FacetorchError("this method's fusion needs the features too: fuse(distances, probes, gallery)")
+            return self.weighted_sum(distances, {}, {})
+        self._require_channels(probes.keys() & gallery.keys())
+        of_probes = self._reliabilities(probes)
+        fused = self.weighted_sum(distances, of_probes, self._reliabilities(gallery))
+        if not self.cohort:
+            return fused
+        to_cohort = self.weighted_sum(self.compare(probes, self.cohort), of_probes, self._reliabilities(self.cohort))
+        return t_normalize(fused, to_cohort)
+
+    def weighted_sum(
+        self, distances: Mapping[str, Tensor], probes: Mapping[str, Tensor], gallery: Mapping[str, Tensor]
+    ) -> Tensor:
+        """`fuse` before any `t_norm`, given `Channel.reliability` of both sides for the channels that define it."""
         if not self.statistics:
             return distances[self.method.primary].clone()
+        weights: dict[str, float | Tensor] = {name: self.method.weights.get(name, 1.0) for name in self.statistics}
+        for name in weights.keys() & probes.keys():
+            if distances[name].shape != (len(probes[name]), len(gallery[name])):
+                raise FacetorchError("fuse: the features are not those of these distances")
+            weights[name] = weights[name] * probes[name][:, None] * gallery[name]
         channels = [distances[name] for name in self.statistics]
-        weights = [self.method.weights.get(name, 1.0) for name in self.statistics]
-        return fuse_fixed(channels, list(self.statistics.values()), weights)
+        return fuse_fixed(channels, list(self.statistics.values()), list(weights.values()))
+
+    def t_norm_cohort(self, subjects: Sequence[Hashable]) -> list[int]:
+        """Which of the scans that `fit_fusion` got each probe is measured against: one of each person, or none."""
+        people = numbered(subjects).tolist()
+        places = [people.index(person) for person in dict.fromkeys(people)]
+        return places if self.method.t_norm and self.statistics and len(places) >= MIN_PEOPLE else []
 
     @property
     def fusions(self) -> tuple[str, ...]:
@@ -178,6 +214,10 @@ class Recognizer:
             return distances.float().cpu()
 
         return torch.cat(list(in_batches(compare, len(probes), len(probes))))
+
+    def _reliabilities(self, features: Mapping[str, Features]) -> dict[str, Tensor]:
+        judges = {name: channel for name, channel in self.channels.items() if channel.judges_scans}
+        return {name: channel.reliability(features[name]).cpu() for name, channel in judges.items()}
 
     def _require_channels(self, given: Collection[str]) -> None:
         for name in self.channels:

@@ -3,6 +3,9 @@
 A face is folded along its middle, so that a cell describes a place and its mirror image together, from whichever of
 them was seen. Each cell gives a short unit vector and a confidence. The embedding is all those vectors, each as long as
 its confidence, so the cosine of two embeddings is a sum over the cells.
+
+The networks are shallow on purpose. Cells that see more of the face learn how simulated heads are put together, and
+do worse on real ones.
 """
 
 from abc import abstractmethod
@@ -34,11 +37,11 @@ class Descriptor(nn.Module):
         self.trunk = nn.Sequential(
             *(block(6, fine, stride=2, size=4), Residual(fine)),
             *(block(fine, middle, stride=2, size=4), Residual(middle), Residual(middle)),
-            *(block(middle, coarse, stride=2, size=4), Residual(coarse), Residual(coarse)),
+            block(middle, coarse, stride=2, size=4),
         )
         self.cell_weights = nn.Parameter(0.05 * torch.randn(CELLS * (1 + CELL_DIMENSIONS), coarse))
         self.cell_biases = nn.Parameter(torch.zeros(CELLS * (1 + CELL_DIMENSIONS)))
-        self.quality = nn.Linear(coarse, 1)
+        self.quality = nn.Sequential(nn.Linear(3, 32), nn.ReLU(), nn.Linear(32, 1))
 
     def forward(self, image: Tensor, measured: Tensor, pixel_mm: float = 1.0) -> Tensor:
         """[B, 960]; 0 for a face of which nothing was measured."""
@@ -55,7 +58,9 @@ class Descriptor(nn.Module):
         answers = answers.float().transpose(0, 1) + self.cell_biases.view(CELLS, -1)
         confidence = answers[..., 0].sigmoid() * seen.sqrt()
         cells = normalize(answers[..., 1:], dim=2) * confidence[..., None]
-        quality = self.quality(features.detach().mean(0)).float().sigmoid()
+        with torch.autocast(maps.device.type, enabled=False):
+            signs = torch.stack([_noise(channels), seen.mean(1), confidence.mean(1)], 1).detach()
+            quality = self.quality(6 * signs - 3).sigmoid()
         return normalize(cells.flatten(1)), quality[:, 0]
 
     @abstractmethod
@@ -107,6 +112,13 @@ class Residual(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         return features + self.change(features)
+
+
+def _noise(channels: Tensor) -> Tensor:
+    """[B], about 0 to 1: how much the finest of the folded `channels` bends from row to row."""
+    seen, detail = channels[:, ::3], channels[:, 2::3]
+    weight = seen[:, :, :-2] * seen[:, :, 1:-1] * seen[:, :, 2:]
+    return 3 * (detail.diff(2, 2).abs().clamp(max=0.5) * weight).sum((1, 2, 3)) / (weight.sum((1, 2, 3)) + 1)
 
 
 def folded(maps: Tensor) -> Tensor:

@@ -44,6 +44,7 @@ class BlockedDistances:
         self.key = key(settings_key(self.channel), tensors_key(recognizer.fitted[name]), ENTRY_FORMAT)
         self.blocks: dict[Block, Tensors | None] = {}  # None until it is computed
         self._face_bytes = 0
+        self._reliability: dict[int, float] = {}  # of each scan that was described
 
     @property
     def seconds(self) -> float:
@@ -88,6 +89,12 @@ class BlockedDistances:
             result[places] = block["distances"].T if mirrored else block["distances"]
         return result
 
+    def reliability(self, indices: Sequence[int]) -> Tensor:
+        """`Channel.reliability` of these scans, on the CPU; 0 for those that failed."""
+        for tile in self._tiles([index for index in indices if index not in self._reliability]):
+            self._describe(tile)
+        return torch.tensor([self._reliability.get(index, 0.0) for index in indices], device="cpu")
+
     def _blocks_of(self, probes: Sequence[int], gallery: Sequence[int]) -> list[Block]:
         columns = self._tiles(gallery)
         return list(product(self._tiles(probes), columns)) if columns else []
@@ -112,7 +119,10 @@ class BlockedDistances:
         return int(self.runtime.fetch("sizes", size_key, measure)["bytes"])
 
     def _describe(self, tile: Tile) -> Features:
-        return describe_cached(self.recognizer, self.name, self.features_key, self.scans, tile, self.runtime)
+        features = describe_cached(self.recognizer, self.name, self.features_key, self.scans, tile, self.runtime)
+        if self.channel.judges_scans:
+            self._reliability.update(zip(tile, self.channel.reliability(features).tolist(), strict=True))
+        return features
 
     def _key(self, block: Block) -> str:
         row, column = block

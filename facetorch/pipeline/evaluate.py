@@ -21,7 +21,7 @@ from facetorch.evaluation.protocols import Protocol, Roles
 from facetorch.evaluation.run import Run, check_not_all_failed
 from facetorch.evaluation.split import Split
 from facetorch.face import numbered
-from facetorch.matching.fusion import fuse_paper
+from facetorch.matching.fusion import fuse_paper, t_normalize
 from facetorch.methods.channel import Channel
 from facetorch.methods.method import Method
 from facetorch.methods.mian import MIAN
@@ -99,7 +99,7 @@ def run_experiment(experiment: Experiment, runtime: Runtime, out: Path | None = 
     info["matcher"] = " and ".join(sorted(matchers)) or "the method's own"
     info["work"]["scoring_seconds"] = {name: blocks.seconds for name, blocks in distances.items()}
     rows = _rows(scans)
-    info["findings"] |= add_findings(rows, split.leaks(scans.records))
+    info["findings"] |= add_findings(rows, split.leaks(scans.records) | _seen_before(recognizer, scans, split))
     return Run(scores, rows, seconds, info, experiment.reporting, runtime.device)
 
 
@@ -123,6 +123,22 @@ def load_scans(experiment: Experiment, runtime: Runtime, out: Path | None = None
         records, split = with_degraded_probes(experiment, scans, split)
         scans = StoredScans(records, experiment.normalize, runtime)
     return scans, split
+
+
+def _seen_before(recognizer: Recognizer, scans: StoredScans, split: Split) -> dict[str, dict[int, str]]:
+    """Like `Split.leaks`: the tested scans of people whom a channel's weights were trained on."""
+    subjects, people, names = [record.subject for record in scans.records], set(), set()
+    for channel in recognizer.channels.values():
+        trained_on = channel.trained_on()
+        people |= trained_on.people_among(subjects, scans.summary.digest.tolist())
+        names |= trained_on.names_among(subjects)
+    tested = {*split.probes, *split.gallery}
+    surely = (row for row in tested if subjects[row] in people)
+    perhaps = (row for row in tested if subjects[row] in names - people)
+    return {
+        "in_weights": dict.fromkeys(surely, "the weights were trained on this person"),
+        "name_in_weights": dict.fromkeys(perhaps, "the weights were trained on a person of this name"),
+    }
 
 
 def _rows(scans: StoredScans) -> list[dict[str, Any]]:
@@ -168,8 +184,14 @@ def fuse(
     if "fused" in recognizer.fusions:
         cohort = _cohort(scans, split)
         within_cohort = {name: blocks.matrix(cohort, cohort) for name, blocks in distances.items()}
-        recognizer.fit_fusion(within_cohort, [subjects[row] for row in cohort], scans.summary.digest[cohort])
-        fused["fused"] = recognizer.fuse(channels)
+        people = [subjects[row] for row in cohort]
+        recognizer.fit_fusion(within_cohort, people, scans.summary.digest[cohort])
+        judges = {name: blocks for name, blocks in distances.items() if blocks.channel.judges_scans}
+        of_probes = {name: blocks.reliability(split.probes) for name, blocks in judges.items()}
+        of_gallery = {name: blocks.reliability(split.gallery) for name, blocks in judges.items()}
+        fused["fused"] = recognizer.weighted_sum(channels, of_probes, of_gallery)
+        if columns := [split.gallery.index(cohort[place]) for place in recognizer.t_norm_cohort(people)]:
+            fused["fused"] = t_normalize(fused["fused"], fused["fused"][:, columns])
     if "fused_paper" in recognizer.fusions:
         fused["fused_paper"] = fuse_paper(list(channels.values()), split.mask, numbered(subjects)[split.gallery])
     return channels | fused

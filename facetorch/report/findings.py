@@ -13,6 +13,8 @@ LABELS = {
     "skipped_files": "Files that were skipped as not scans",
     "copies": "Copies of other scans (not compared with them, nor trained on)",
     "trained_on_test_people": "Training scans of people who are tested, which can raise the rates",
+    "in_weights": "Scans of people whom the weights were trained on, which raises the rates",
+    "name_in_weights": "Scans under the name of a person whom the weights were trained on",
 }
 
 

@@ -1,30 +1,28 @@
 """Several scans of each simulated person, by any sensor and on different days, for learning who is who."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 from numpy.random import Generator
 
+from facetorch.simulation.heads import HeadModel
 from facetorch.simulation.meshes import Array, transformed
 from facetorch.simulation.occluders import with_beard
 from facetorch.simulation.render import Camera
 from facetorch.simulation.scenes import capture, person
 from facetorch.simulation.sensors import Sensor, SensorKind
-from facetorch.simulation.simulator import head_model
 
-SENSORS: dict[SensorKind, float] = {"laser": 0.15, "structured_light": 0.2, "time_of_flight": 0.65}
+SENSORS: dict[SensorKind, float] = {"laser": 0.25, "structured_light": 0.15, "time_of_flight": 0.6}
 # What hides a part of the face, and in which share of the scans. `cut` is the edge of the sensor's view.
 COVERS = {"none": 0.73, "mask": 0.08, "sunglasses": 0.04, "glasses": 0.04, "hand": 0.04, "hat": 0.02, "cut": 0.05}
 BEARDED, LONG_HAIRED = 0.15, 0.2  # shares of the people
 FINEST_MM = 1.6  # closer points would cost time, and change nothing at the descriptor's resolution
 
 
-def portrait(clone: Path | None, seed: int, who: int, take: int) -> tuple[Array, str]:
-    """The points [N, 3] of a scan in mm, and its entry in `COVERS`. Take 0 is a plain, frontal laser scan."""
-    model_seed, shape_seed, hair_seed = np.random.SeedSequence([seed, who]).spawn(3)
+def portrait(model: HeadModel, seed: int, who: int, take: int) -> Array:
+    """The points [N, 3] of a scan, in mm. Take 0 is a plain, frontal laser scan."""
+    shape_seed, hair_seed = np.random.SeedSequence([seed, who]).spawn(2)
     looks, day = np.random.default_rng(hair_seed), np.random.default_rng([seed, who, take + 1])
-    model = head_model(clone, np.random.default_rng(model_seed))
     is_plain = take == 0
 
     expression = "neutral" if is_plain or day.random() < 0.4 else str(day.choice(model.expressions[1:]))
@@ -47,7 +45,7 @@ def portrait(clone: Path | None, seed: int, who: int, take: int) -> tuple[Array,
     points = ((points - nose) * stretch + nose).astype(np.float32)
     if cover == "cut":
         points = points[_in_view(transformed(np.linalg.inv(sitter.pose), points), day)]
-    return points, cover
+    return points
 
 
 def _sensor(day: Generator) -> Sensor:

@@ -11,8 +11,7 @@ from torch import nn
 from facetorch.errors import FacetorchError
 from facetorch.storage.files import replacing
 from facetorch.training.optimizer import Optimizer
-
-History = list[dict[str, float]]  # the step and the figures of each validation
+from facetorch.training.task import History
 
 
 def save_checkpoint(

@@ -15,12 +15,14 @@ from facetorch.checks import checked
 from facetorch.devices import resolve_device
 from facetorch.errors import FacetorchError
 from facetorch.networks.weights import save_weights
+from facetorch.pipeline.runtime import Execution
+from facetorch.storage.cache import Cache
 from facetorch.storage.files import absolute
 from facetorch.storage.keys import flatten, key, plain
 from facetorch.storage.outputs import Outputs
-from facetorch.training.checkpoint import History, restore_checkpoint, save_checkpoint
+from facetorch.training.checkpoint import restore_checkpoint, save_checkpoint
 from facetorch.training.optimizer import Optimizer
-from facetorch.training.task import Batch, Task
+from facetorch.training.task import Batch, History, Task, figures_text
 
 WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
 MAY_CHANGE = ("precision", "workers", "checkpoint_steps")  # when a training is resumed
@@ -31,29 +33,35 @@ LARGEST_GRADIENT = 5.0
 
 @checked
 def train(
-    task: Task, out: str | os.PathLike[str], device: str | torch.device = "auto", progress: bool = False
+    task: Task,
+    out: str | os.PathLike[str],
+    device: str | torch.device = "auto",
+    progress: bool = False,
+    cache: Cache | None = None,
 ) -> History:
     """Write `out/weights.safetensors`, and return each validation's figures. The same call resumes after a kill."""
     out = absolute(out)
     if out.is_file():
         raise FacetorchError(f"--out {out}: this is a file; give a folder")
+    if (out / WEIGHTS).exists() and not (out / CHECKPOINT).exists():
+        raise FacetorchError(f"{out / WEIGHTS}: would be replaced, and is not this training's; choose another --out")
     with _processes(resolve_device(device)) as (own_device, rank, count):
+        quiet = rank > 0 or not progress
+        task.prepare(Execution(device=str(own_device), cache=cache or Cache()).start(progress=not quiet))
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(task.seed)
             network = task.network().to(own_device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         optimizer = Optimizer(network, task.weight_decay)
         settings = {f"train.{name}": value for name, value in flatten(plain(task)).items() if name not in MAY_CHANGE}
+        settings |= {name: key(text) for name, text in task.notes().items()}
         history: History = []
         if (out / CHECKPOINT).exists():
             history = restore_checkpoint(out / CHECKPOINT, settings, network, optimizer)
-        elif (out / WEIGHTS).exists():
-            raise FacetorchError(
-                f"{out / WEIGHTS}: would be replaced, and is not this training's; choose another --out"
-            )
+        elif task.measures_first:
+            history.append(_validation(task, network, 0))
         out.mkdir(mode=0o700, parents=True, exist_ok=True)
 
         done = int(history[-1]["step"]) if history else 0
-        quiet = rank > 0 or not progress
         no_bar = quiet or not sys.stderr.isatty()  # a pipe or a log file gets only the checkpoints' lines
         with tqdm(desc="train", total=task.steps, initial=done, unit="step", mininterval=0.2, disable=no_bar) as bar:
             for step, batch in enumerate(_batches(task, done, rank), done + 1):
@@ -61,20 +69,19 @@ def train(
                 _learn(task, network, optimizer, batch, step, count)
                 bar.update()
                 if rank == 0 and (step % task.checkpoint_steps == 0 or step == task.steps):
-                    with torch.no_grad():
-                        history.append({"step": step, **task.measure(network.eval())})
+                    history.append(_validation(task, network, step))
                     save_checkpoint(out / CHECKPOINT, settings, history, network, optimizer)
                     if not quiet:
                         bar.write(figures_text(history[-1]), sys.stderr)
         if rank == 0:
             with Outputs(out, "train", private=True).writing() as new:
-                save_weights(network, new / WEIGHTS)
+                save_weights(network, new / WEIGHTS, task.notes())
     return history
 
 
-def figures_text(figures: dict[str, float]) -> str:
-    """One validation on one line."""
-    return ", ".join(f"{name} {round(value, 4)}" for name, value in figures.items())
+@torch.no_grad()
+def _validation(task: Task, network: nn.Module, step: int) -> dict[str, float]:
+    return {"step": step, **task.measure(network.eval())}
 
 
 def _learn(task: Task, network: nn.Module, optimizer: Optimizer, batch: Batch, step: int, processes: int) -> None:
