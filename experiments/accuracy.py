@@ -24,6 +24,7 @@ METHODS = [
     "method=gervei_2dpca normalize=hotelling",
     "method=icp",
     "method=lattice",
+    "method=learned",
 ]
 CHANGES = [
     "",

@@ -1,4 +1,4 @@
-"""Fitting, describing and comparing with each method's own channels, and the lattice beside ICP.
+"""Fitting, describing and comparing with each method's own channels, the lattice beside ICP, and `learned` beside it.
 
 Mian's channels have benchmarks of their own: patches, sift and matching.
 """
@@ -15,6 +15,7 @@ from facetorch.methods.channel import Channel, Training
 from facetorch.methods.gervei import TwoDPCA
 from facetorch.methods.icp import Icp
 from facetorch.methods.lattice import LATTICE
+from facetorch.methods.learned import LEARNED
 from facetorch.methods.method import Method
 from facetorch.normalize import Normalize
 from facetorch.pipeline import MIAN
@@ -24,6 +25,7 @@ METHODS: dict[str, Callable[[], Method | Channel]] = {
     "gervei_2dpca": TwoDPCA,
     "gervei_2d2pca": partial(TwoDPCA, bidirectional=True),
     "lattice": lambda: LATTICE,
+    "learned": lambda: LEARNED,
     "icp": Icp,
 }
 PEOPLE = 32
@@ -74,10 +76,17 @@ def measure(device: torch.device, quick: bool, with_icp: bool = True) -> Iterato
     enrolled, side = (32, 256) if quick else (2048, 4007) if device.type == "cuda" else (466, 1024)
     icp = list(_icp_rows(enrolled, 32 if quick else 96, device)) if with_icp else []
     yield from icp
-    for row in _rows("lattice", enrolled, side, device):
+    lattice = {row.name: row for row in _rows("lattice", enrolled, side, device)}
+    for row in lattice.values():
         if icp and f"comparing {side:,} x" in row.name:
             row = replace(row, baseline="method=icp", baseline_rate=icp[1].rate)
             row = replace(row, target="100x", met=row.rate >= 100 * icp[1].rate)
+        yield row
+    for row in _rows("learned", enrolled, side, device):
+        if row.name.startswith("learned, shape"):
+            peer, target = lattice[row.name.replace("learned", "lattice")], 2 if row.unit == "faces" else 10
+            row = replace(row, baseline="method=lattice", baseline_rate=peer.rate)
+            row = replace(row, target=f"{target}x", met=row.rate >= target * peer.rate)
         yield row
     for name in "gervei_2dpca", "gervei_2d2pca":
         yield from _rows(name, enrolled, side, device)

@@ -1,7 +1,6 @@
 """Training the learned method's two networks on simulated people."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -108,7 +107,7 @@ class DescriptorTask(Task):
             vectors = vectors.where(vectors.any(1, keepdim=True), torch.nan)
             if vectors.isfinite().any():
                 distances[name] = 1 - vectors[~is_first] @ vectors[is_first].T
-        return _rates(distances, people[~is_first].tolist(), people[is_first].tolist())
+        return _rates(distances, people[~is_first], people[is_first])
 
 
 def pair_loss(directions: Tensor, quality: Tensor, people: Tensor, usable: Tensor) -> Tensor:
@@ -129,10 +128,11 @@ def pair_loss(directions: Tensor, quality: Tensor, people: Tensor, usable: Tenso
     return ((ranking + prediction) * genuine).sum() / genuine.sum().clamp(min=1) + CENTRING * centring
 
 
-def _rates(distances: dict[str, Tensor], probes: Sequence[int], gallery: Sequence[int]) -> dict[str, float]:
+def _rates(distances: dict[str, Tensor], probes: Tensor, gallery: Tensor) -> dict[str, float]:
     mask = torch.ones(len(probes), len(gallery), dtype=torch.bool)
-    scores = Scores(distances, mask, probes, gallery, [""] * len(probes), [""] * len(gallery))
-    rates = {}
+    subjects = [str(person) for person in probes.tolist()], [str(person) for person in gallery.tolist()]
+    scores = Scores(distances, mask, *subjects, [""] * len(probes), [""] * len(gallery))
+    rates: dict[str, float] = {}
     for channel, groups in measure(scores, Reporting(rounds=0)).scores.items():
         estimates = groups["all"].estimates
         rates |= {f"{channel}_{name}": each.value for name in ("rank1", "eer") if (each := estimates[name])}

@@ -27,10 +27,12 @@ from facetorch.matching.fusion import fuse_paper
 from facetorch.methods.gervei import TwoDPCA
 from facetorch.methods.icp import Icp
 from facetorch.methods.lattice import LatticeChannel, LatticeTextureChannel
+from facetorch.methods.learned import LearnedChannel, LearnedTextureChannel
 from facetorch.methods.mian import PatchChannel, SiftChannel
 from facetorch.metrics.settings import Reporting
 from facetorch.normalize import Normalize, normalize
 from facetorch.storage.keys import flatten
+from facetorch.training.bank import Sitters
 from tests.gallery.toys import TOY, faces_of
 
 HERE = Path(__file__).parent
@@ -98,6 +100,11 @@ def normalising():
         outputs[f"{pose} nose"] = faces.nose
         outputs[f"{pose} size"] = [*faces.depth.shape, *(10 * faces.mask.float().mean((1, 2)))]
     return outputs
+
+
+def sitting():
+    depth, seen = Sitters(heads=None, seed=0).part(0)["depth"].float().unbind(2)
+    return {"mean depth": (depth * seen).sum((1, 2, 3)) / seen.sum((1, 2, 3)) / 4}
 
 
 def degrading():
@@ -182,6 +189,8 @@ STAGES = [
     Stage(PatchChannel, partial(distances, patches(Patches().frame), patches("sift")), rtol=1e-2),
     Stage(SiftChannel, partial(distances, SiftChannel), rtol=1e-2),
     Stage(LatticeChannel, partial(distances, LatticeChannel, LatticeTextureChannel), atol=3e-3),
+    Stage(LearnedChannel, partial(distances, LearnedChannel, LearnedTextureChannel), atol=1e-3),
+    Stage(Sitters, sitting, rtol=0, atol=0.3),
     Stage(TwoDPCA, partial(distances, TwoDPCA, partial(TwoDPCA, bidirectional=True))),
     Stage(Icp, partial(distances, Icp), rtol=5e-3),
     Stage(Method, fusing, rtol=1e-3, atol=1e-3),

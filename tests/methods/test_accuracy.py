@@ -13,6 +13,7 @@ from facetorch.datasets import Auto
 from facetorch.methods.gervei import TwoDPCA
 from facetorch.methods.icp import Icp
 from facetorch.methods.lattice import LATTICE
+from facetorch.methods.learned import LEARNED
 from facetorch.methods.mian import MIAN
 from facetorch.normalize import Normalize, normalize
 
@@ -32,13 +33,14 @@ def hard_faces(pose):
     ("make", "pose", "floors"),
     [
         (lambda: LATTICE, "template", {"shape": (0.93, 0.98), "texture": (0.95, 0.99), "fused": (0.97, 0.995)}),
+        (lambda: LEARNED, "template", {"shape": (0.9, 0.98), "texture": (0.5, 0.8), "fused": (0.9, 0.98)}),
         (lambda: MIAN, "hotelling", {"shape": (0.62, 0.72), "texture": (0.6, 0.8), "fused": (0.77, 0.86)}),
         (TwoDPCA, "otsu", {"shape": (0.29, 0.73)}),
         (TwoDPCA, "template", {"shape": (0.33, 0.75)}),
         (lambda: TwoDPCA(bidirectional=True), "template", {"shape": (0.31, 0.75)}),
         (Icp, "template", {"shape": (0.74, 0.92)}),
     ],
-    ids=["lattice", "mian", "gervei", "2dpca", "2d2pca", "icp"],
+    ids=["lattice", "learned", "mian", "gervei", "2dpca", "2d2pca", "icp"],
 )
 def test_accuracy_on_hard_scans(make, pose, floors):
     if make is Icp:
@@ -47,8 +49,9 @@ def test_accuracy_on_hard_scans(make, pose, floors):
     faces, rows = hard_faces(pose), torch.arange(PEOPLE * TAKES)
     gallery, probes = faces[rows % TAKES == 0], faces[rows % TAKES > 0]
     recognizer.fit(gallery, range(PEOPLE))
-    scores = recognizer.compare(recognizer.describe(probes), recognizer.describe(gallery))
-    scores["fused"] = recognizer.fuse(scores)
+    features = recognizer.describe(probes), recognizer.describe(gallery)
+    scores = recognizer.compare(*features)
+    scores["fused"] = recognizer.fuse(scores, *features)
     own = (rows[rows % TAKES > 0] // TAKES)[:, None] == torch.arange(PEOPLE)
     for name, (least_rank1, least_auc) in floors.items():
         distances = scores[name].nan_to_num(torch.inf)
