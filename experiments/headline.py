@@ -86,7 +86,8 @@ def robustness_figure(study: Study, plain: Comparison) -> Figure:
         panels.append(Panel(curves, axis_title(key), RANK1))
     by_yaw = {row.label: plain.results_by("yaw", row) for row in plain.curves}
     panels.append(figures.breakdown_panel(plain.columns["yaw"], by_yaw, "rank1"))
-    return draw_trends(panels, [figures.SYNTHETIC if plain.synthetic else f"Data: {study.name}."])
+    data = figures.SYNTHETIC if plain.synthetic else f"Data: {study.name}."
+    return draw_trends(panels, [data, "A probe in which no face is found is a miss, but has no yaw."])
 
 
 def headline(paths: Sequence[Path], typed: Sequence[str], out: Path) -> None:
