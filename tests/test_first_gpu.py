@@ -14,6 +14,7 @@ from facetorch import FacetorchError, Recognizer, devices
 from facetorch.datasets import Auto
 from facetorch.devices import full_precision, in_batches, resolve_device
 from facetorch.features.sift import Sift, sift_features
+from facetorch.gallery.templates import Embeddings
 from facetorch.kernels import torch_forms
 from facetorch.methods.gervei import TwoDPCA
 from facetorch.methods.lattice import LATTICE
@@ -152,6 +153,14 @@ def test_a_whole_evaluation_survives_autocast():
     expected_scores, expected_rates = results()
     torch.testing.assert_close(scores, expected_scores, rtol=0, atol=0)
     assert rates == expected_rates
+
+
+def test_a_gallerys_merged_template_survives_autocast():
+    numbers = torch.rand(3, 100, generator=torch.Generator().manual_seed(0))
+    scans = Embeddings.of(numbers - 0.5, numbers[:, 0], torch.ones(3), numbers[:, :2])
+    with mixed_precision():
+        found = scans.merged()
+    torch.testing.assert_close(found.tensors(), scans.merged().tensors(), rtol=0, atol=0)
 
 
 def test_a_thread_that_ends_first_does_not_switch_tf32_back_on_under_the_other():

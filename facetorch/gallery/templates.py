@@ -41,6 +41,7 @@ class Embeddings(Batch):
     def present(self) -> Tensor:
         return self.length > 0
 
+    @full_precision()
     def merged(self) -> "Embeddings":
         """One template from those of single scans. A scan counts by its quality."""
         weights = (self.quality**2 / self.quality.square().sum().clamp(min=TINY))[None]
