@@ -16,6 +16,7 @@ SENSORS: dict[SensorKind, float] = {"laser": 0.25, "structured_light": 0.15, "ti
 # What hides a part of the face, and in which share of the scans. `cut` is the edge of the sensor's view.
 COVERS = {"none": 0.73, "mask": 0.08, "sunglasses": 0.04, "glasses": 0.04, "hand": 0.04, "hat": 0.02, "cut": 0.05}
 BEARDED, LONG_HAIRED = 0.15, 0.2  # shares of the people
+SLANT_MM = (8, 30)  # of time-of-flight cameras; RAP3DF's Kinect v2 has about 20
 FINEST_MM = 1.6  # closer points would cost time, and change nothing at the descriptor's resolution
 
 
@@ -50,7 +51,7 @@ def portrait(model: HeadModel, seed: int, who: int, take: int) -> Array:
 
 def _sensor(day: Generator) -> Sensor:
     kind = list(SENSORS)[day.choice(len(SENSORS), p=list(SENSORS.values()))]
-    slant_mm = day.uniform(2, 20) if kind == "time_of_flight" else day.normal(0, 1)
+    slant_mm = day.uniform(*SLANT_MM) if kind == "time_of_flight" else day.normal(0, 1)
     return replace(Sensor.random(kind, day), slant_mm=slant_mm)
 
 

@@ -25,16 +25,16 @@ SCANS = 3  # of each person in a batch
 TEMPERATURE, MARGIN = 0.06, 0.1  # in cosines
 CENTRING = 5.0  # the weight of keeping the cosines between strangers near 0 on average
 LEAST_PIXELS = 300  # a map with fewer is not learnt from
-LEAST_PEOPLE, MOST_PEOPLE, VALIDATION_PEOPLE = 32, 5000, 128
+LEAST_PEOPLE, MOST_PEOPLE, VALIDATION_PEOPLE = 32, 4000, 128
 BUILT_IN_BATCHES = 0.15  # the share of the batches whose first half are all built-in heads
 
 
 class DescriptorTask(Task):
-    steps: int = Field(default=3000, ge=1)
+    steps: int = Field(default=2000, ge=1)
     learning_rate: float = Field(default=0.004, gt=0)
     checkpoint_steps: int = Field(default=250, ge=1)
     heads: Clone | None = None  # a clone of ICT-FaceKit; without one, all heads come from the built-in generator
-    people: int | None = Field(default=None, ge=LEAST_PEOPLE, le=100_000)  # simulated; None: 2 a step, up to 5,000
+    people: int | None = Field(default=None, ge=LEAST_PEOPLE, le=100_000)  # simulated; None: 2 a step, up to 4,000
     batch_people: int = Field(default=32, ge=4, le=1024, multiple_of=2)  # in each process, with 3 scans each
 
     _bank: Bank = PrivateAttr()

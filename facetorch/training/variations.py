@@ -38,6 +38,7 @@ def varied_depth(maps: Tensor, luck: Luck) -> Tensor:
     depth, seen = _warped(maps, shift_x + roll * Y, shift_y - roll * X)
 
     depth = depth / (1 + deepness) * (1.05 + person.normal(0.1) + error * scan.normal(0.08))
+    depth += error * scan.between(-0.3, 0.7) * (depth - smoothed(depth, seen, 4))  # a softer or a harsher sensor
     depth += 1.2 * person.field(16, 0.8) + 0.6 * person.field(7, 0.8) + 0.25 * person.field(3.5, 0.5)
     tilt = scan.normal(0.035) * X + scan.normal(0.035) * Y
     depth += error * (tilt + scan.between(0, 1.1) * (2 * scan.field(20) + scan.field(7)))
