@@ -63,14 +63,13 @@ class Shortener:
         return short
 
     def rounded(self, values: Tensor, dtype: torch.dtype, multiple: int) -> Tensor:
-        """Short vectors of faces [N, K, D] in `dtype`, padded with zeros to a `multiple` of elements."""
+        """Short vectors of faces [N, K, D] in a floating `dtype`, padded with zeros to a `multiple` of elements."""
         width = self.width
         short = values.new_empty(*values.shape[:2], math.ceil(width / multiple) * multiple, dtype=dtype)
         short[..., width:] = 0
 
         def fill(faces: slice) -> None:
-            part = self(values[faces])
-            short[faces, :, :width] = part if dtype.is_floating_point else part.round_()
+            short[faces, :, :width] = self(values[faces])
 
         list(in_batches(fill, len(values), batch_size(values.device, 16 * values[0].nbytes)))
         return short

@@ -17,7 +17,7 @@ SPARE_NORM = 800_000_000  # puts the bounds of a panel's spare places above all 
 SPARE_LEAD = 2**15
 LARGEST_BITS = int(float32(LARGEST).view(int32))
 OUT_OF_RANGE = -1  # in place of the count of a face that holds NaN, infinity or too large a value
-NOTHING = np.zeros(1, float32)
+ZERO = np.zeros(1, float32)
 TERMS = 64  # of a projection that are added up on their own, so that rounding does not grow with a feature's length
 
 
@@ -112,7 +112,7 @@ def _project(values: ndarray, slots: ndarray, p: Projection) -> int32:
                 magnitudes = simd.maximum(magnitudes, simd.magnitude(lanes))
             simd.store(p.sums[row], 0, squares)
         for panel in range(len(p.axes)):
-            totals = simd.spread_rows(NOTHING, 0, 0)
+            totals = simd.spread_rows(ZERO, 0, 0)
             for n in range(terms):
                 simd.prefetch(values, following + (start + n) * LANES)  # the next features, from main memory
                 axes = simd.load(p.axes[panel], (start + n) * LANES)
