@@ -24,13 +24,14 @@ class Split:
     train: list[int]
     mask: Tensor  # [P, G] bool: the pairs that count
     copies: Mapping[int, int] = field(default_factory=dict)  # a probe or training scan -> the scan that it repeats
+    digests: Sequence[int] = ()  # `Scan.digest` of each record once it is read, and before it is degraded
 
-    def without_copies(self, records: Sequence[Record], digests: Sequence[int | None]) -> "Split":
+    def without_copies(self, records: Sequence[Record], contents: Sequence[int | None]) -> "Split":
         """No pair of identical scans counts, and no copy of a probe is trained on.
 
-        `digests` has a number for each record that its copies share, or None if it was not read.
+        `contents` has a number for each record that its copies share, or None if it was not read.
         """
-        keys = [record.path if digest is None else digest for record, digest in zip(records, digests, strict=True)]
+        keys = [record.path if each is None else each for record, each in zip(records, contents, strict=True)]
         ids, tested = numbered(keys), {keys[index]: index for index in self.probes}
         train = [index for index in self.train if keys[index] not in tested]
         copied = self.mask & (ids[self.probes, None] == ids[self.gallery])

@@ -15,7 +15,7 @@ def with_degraded_probes(experiment: Experiment, scans: StoredScans, split: Spli
     `scans` and `split` are of the originals, since only there can copies be told. A probe that failed as it is stays
     failed. One that is also a gallery or training scan gets a second record, so that it stays whole in that role.
     """
-    records, probes = list(scans.records), list(split.probes)
+    records, probes, digests = list(scans.records), list(split.probes), list(split.digests)
     whole = {*split.gallery, *split.train}
     for place, row in enumerate(split.probes):
         if scans.rows[row]["status"] == "failed":
@@ -24,6 +24,7 @@ def with_degraded_probes(experiment: Experiment, scans: StoredScans, split: Spli
         if row in whole:
             probes[place] = len(records)
             records.append(record)
+            digests.append(digests[row])
         else:
             records[row] = record
-    return records, replace(split, probes=probes)
+    return records, replace(split, probes=probes, digests=digests)

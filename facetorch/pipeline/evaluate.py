@@ -118,7 +118,8 @@ def load_scans(experiment: Experiment, runtime: Runtime, out: Path | None = None
     train = [row_of[index] for index in train]
     check_not_all_failed(_rows(scans), out)
     ids = content_ids(scans, runtime)
-    split = Split(probes, gallery, train, split.mask).without_copies(scans.records, ids)
+    split = Split(probes, gallery, train, split.mask, digests=scans.summary.digest.tolist())
+    split = split.without_copies(scans.records, ids)
     if experiment.degrade.active:
         records, split = with_degraded_probes(experiment, scans, split)
         scans = StoredScans(records, experiment.normalize, runtime)
@@ -130,7 +131,7 @@ def _seen_before(recognizer: Recognizer, scans: StoredScans, split: Split) -> di
     subjects, people, names = [record.subject for record in scans.records], set(), set()
     for channel in recognizer.channels.values():
         trained_on = channel.trained_on()
-        people |= trained_on.people_among(subjects, scans.summary.digest.tolist())
+        people |= trained_on.people_among(subjects, split.digests)
         names |= trained_on.names_among(subjects)
     tested = {*split.probes, *split.gallery}
     surely = (row for row in tested if subjects[row] in people)

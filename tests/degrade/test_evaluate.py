@@ -2,13 +2,15 @@
 
 import shutil
 
+import pytest
 import torch
 
-from facetorch import evaluate, explain_errors
+from facetorch import evaluate, explain_errors, read_scan
 from facetorch.degrade import Degrade
-from facetorch.evaluation.protocols import AllAgainstAll
+from facetorch.evaluation.protocols import AllAgainstAll, Roles
+from facetorch.networks.trained_on import TrainedOn
 from tests.pipeline.conftest import _first_run, data, people, reference, warm  # noqa: F401
-from tests.pipeline.toy import TOY, assert_same_scores, computed, read_manifest, write_manifest
+from tests.pipeline.toy import TOY, Heights, assert_same_scores, computed, read_manifest, write_manifest
 
 NOISE = Degrade(noise_mm=3)
 
@@ -44,3 +46,11 @@ def test_noise_does_not_disguise_a_copy_of_a_gallery_scan_nor_a_broken_file(data
     run = evaluate(data, TOY, degrade=NOISE)
     assert run.scores.mask[-1].tolist() == [False, True, True] and run.metrics["findings"]["copies"] == 1
     assert run.metrics["unread"] == [str(data / "11.ply")]
+
+
+@pytest.mark.parametrize(("protocol", "rows"), [(Roles(), 3), (AllAgainstAll(), 6)])
+def test_noise_does_not_disguise_a_probe_that_the_weights_were_trained_on(people, warm, monkeypatch, protocol, rows):  # noqa: F811
+    trained_on = TrainedOn().adding(["another name"], [read_scan(people / "01.ply").digest])
+    monkeypatch.setattr(Heights, "trained_on", lambda _: trained_on)
+    run = evaluate(people, TOY, protocol=protocol, degrade=NOISE)
+    assert run.metrics["findings"]["in_weights"] == rows  # all of that person's
