@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from facetorch.comparison.notes import leaks
 from facetorch.comparison.outcome import Comparison
 from facetorch.comparison.pairs import Row
 from facetorch.errors import FacetorchError
@@ -42,6 +43,7 @@ def _figures(comparison: Comparison) -> list[RenderedFigure]:
     labels, shared = _labels(comparison.curves)
     notes = [f"All curves: {printable(shared)}."] if shared else []
     notes += [SYNTHETIC] if comparison.synthetic else []
+    notes += map(printable, leaks(comparison.entrants))
     curves = dict(zip(labels, comparison.curves, strict=True))
     figures = []
     for group in comparison.groups:

@@ -7,10 +7,11 @@ from typing import Any
 
 from facetorch.checks import checked
 from facetorch.comparison.entrants import Entrant
+from facetorch.comparison.notes import leaks
 from facetorch.comparison.pairs import PairedTest, Row, rows_of
 from facetorch.evaluation.run import strict_json
 from facetorch.metrics.groups import Breakdown
-from facetorch.metrics.rates import Result
+from facetorch.metrics.rates import Result, summaries
 from facetorch.metrics.settings import Reporting
 from facetorch.report import tables
 from facetorch.report.formats import ROW_NORMALIZED, UNSUPPORTED, Cell, Table
@@ -86,7 +87,7 @@ class Comparison:
         labels = ["Method", "Minus", *self._header()[2:]]
         header = [*labels, *(name for rate in self.rates for name in (tables.label(rate), "p"))]
         note = "Differences in percentage points, each with its own 95% interval from a paired bootstrap over people."
-        return Table(header, rows, len(labels), [note, f"p is {self._correction()}"])
+        return Table(header, rows, len(labels), [note, f"p is {self._correction()}", *self._caveats()])
 
     def breakdown(self, column: str) -> Table:
         """The rates of each curve's row in each group of one of `columns`."""
@@ -97,8 +98,8 @@ class Comparison:
                 rates = [tables.rate_cell(entry, rate) for rate in self.rates]
                 rows.append([_marked(row, row.label), Cell(group), Cell(str(entry["probes"])), *rates])
         header = ["Method", self.columns[column].title, "Probes", *map(tables.label, self.rates)]
-        notes = [f"{INTERVALS} Each row takes its own probes against the whole gallery, and sets its own thresholds."]
-        return Table(header, rows, 2, [*notes, tables.SYNTHETIC] if self.synthetic else notes)
+        note = f"{INTERVALS} Each row takes its own probes against the whole gallery, and sets its own thresholds."
+        return Table(header, rows, 2, [note, *self._caveats()])
 
     def results_by(self, column: str, row: Row) -> dict[str, Result]:
         """Another run may spell the column otherwise, but has it in the same place."""
@@ -108,8 +109,8 @@ class Comparison:
         """The content of comparison.json: every rate of every group, as fractions, and every test."""
         runs = {}
         for entrant in self.entrants:
-            breakdowns = {column: _summaries(channels) for column, channels in entrant.breakdowns.items()}
-            runs[entrant.name] = {"seeds": len(entrant.source.runs), "scores": _summaries(entrant.scores)}
+            breakdowns = {column: summaries(channels) for column, channels in entrant.breakdowns.items()}
+            runs[entrant.name] = {"seeds": len(entrant.source.runs), "scores": summaries(entrant.scores)}
             runs[entrant.name]["breakdowns"] = breakdowns
         marked = [row.channel for row in self.rows if row.groups["all"].row_normalized]
         return strict_json(
@@ -130,6 +131,10 @@ class Comparison:
         from facetorch.comparison.folder import write_comparison  # loads matplotlib
 
         write_comparison(self, absolute(out))
+
+    def _caveats(self) -> list[str]:
+        """Those of the `notes` that the other tables need too, since each may be printed by itself."""
+        return leaks(self.entrants) + ([tables.SYNTHETIC] if self.synthetic else [])
 
     def _lines(self) -> Iterator[tuple[Row, str]]:
         return ((row, group) for row in self.rows for group in self.groups if group in row.groups)
@@ -177,10 +182,6 @@ def _signed(rate: float) -> str:
 
 def _p_cell(p: float | None) -> Cell:
     return Cell("" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}" if p < 0.1 else f"{p:.2f}")
-
-
-def _summaries(channels: Mapping[str, Mapping[str, Result]]) -> dict[str, Any]:
-    return {name: {group: result.summary() for group, result in groups.items()} for name, groups in channels.items()}
 
 
 def _test_entry(test: PairedTest) -> dict[str, Any]:

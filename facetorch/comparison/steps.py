@@ -16,6 +16,7 @@ from facetorch.comparison.entrants import (
     find_sources,
     measure_source,
 )
+from facetorch.comparison.notes import leaks, remarks
 from facetorch.comparison.outcome import Comparison
 from facetorch.devices import resolve_device
 from facetorch.errors import FacetorchError
@@ -25,10 +26,6 @@ from facetorch.report.names import run_names
 
 MOST_RUNS = 100
 MOST_PAIRS = 2000
-OTHER_TRIALS = (
-    "Not all runs have the same people and numbers of pairs; only those that do are tested against each other."
-)
-OTHER_PROTOCOL = "Some paired runs have the same people and numbers of pairs, but other paths or labels."
 
 
 @checked
@@ -73,7 +70,7 @@ def compare(
     tests = pairs.paired_tests(tested, groups, rates)
     every_channel = channels or len(entrants) == 1
     curves = [row for row in pairs.rows_of(entrants) if every_channel or row.channel == row.entrant.main]
-    notes += _notes(entrants)
+    notes += leaks(entrants) + remarks(entrants)
     comparison = Comparison(entrants, rates, groups, curves, references, tests, columns, notes, settings)
     if out is not None:
         comparison.save(out)
@@ -118,28 +115,3 @@ def _check_among(kind: str, wanted: Sequence[str], known: Sequence[str]) -> None
     for name in wanted:
         if name not in known:
             raise FacetorchError(f"no run has the {kind} {name!r}; choose from {', '.join(dict.fromkeys(known))}")
-
-
-def _notes(entrants: Sequence[Entrant]) -> list[str]:
-    """What a reader must know before quoting the rates. A remark about only some of the runs names them."""
-    about: dict[str, list[str]] = {}
-    for entrant in entrants:
-        seeds = entrant.source.metrics
-        remarks = [f"Means over {len(seeds)} seeds, with the mean of their intervals."] if len(seeds) > 1 else []
-        remarks += [tables.SYNTHETIC] if seeds[0].get("synthetic") else []
-        remarks += [note for metrics in seeds for note in metrics.get("notes") or []]
-        failed = max(sum(side["failed"] for side in metrics["failures"].values()) for metrics in seeds)
-        remarks += [f"Scans that failed, and count as misses: {failed}."] if failed else []
-        if any(metrics.get("findings", {}).get("trained_on_test_people") for metrics in seeds):
-            remarks.append("It was trained on people who are tested, which can raise the rates.")
-        for remark in dict.fromkeys(remarks):
-            about.setdefault(remark, []).append(entrant.name)
-    notes = [
-        remark if len(names) == len(entrants) else f"{'; '.join(names)}: {remark}" for remark, names in about.items()
-    ]
-    sets = pairs.on_same_trials(entrants)
-    if len(sets) > 1:
-        notes.append(OTHER_TRIALS)
-    if any(len({each.source.info.get("protocol_hash") for each in members} - {None}) > 1 for members in sets):
-        notes.append(OTHER_PROTOCOL)
-    return notes

@@ -16,7 +16,7 @@ from facetorch.checks import check, checked
 from facetorch.devices import resolve_device
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.archive import read_scores, write_scores
-from facetorch.metrics.rates import MEASURED, Result, Results, measure
+from facetorch.metrics.rates import MEASURED, Results, measure, summaries
 from facetorch.metrics.scores import RESERVED, Scores
 from facetorch.metrics.settings import Reporting
 from facetorch.storage.files import replacing
@@ -65,8 +65,8 @@ class Run:
         """The content of metrics.json."""
         measured = {
             "format": FORMAT,
-            "scores": _summaries(self.results.scores),
-            "breakdowns": {column: _summaries(channels) for column, channels in self.results.breakdowns.items()},
+            "scores": summaries(self.results.scores),
+            "breakdowns": {column: summaries(channels) for column, channels in self.results.breakdowns.items()},
             "failures": self._failures(),
             "row_normalized": [name for name, groups in self.results.scores.items() if groups["all"].row_normalized],
             "reporting": self.reporting.model_dump(),
@@ -160,10 +160,3 @@ def strict_json(value: Any) -> Any:
     """`value` in JSON's own types. JSON has no NaN or infinity: they become null."""
     text = json.dumps(value, default=lambda item: item.item() if isinstance(item, np.generic) else str(item))
     return json.loads(text, parse_constant=lambda _: None)
-
-
-def _summaries(channels: dict[str, dict[str, Result]]) -> dict[str, Any]:
-    summaries = {}
-    for name, groups in channels.items():
-        summaries[name] = {group: result.summary() for group, result in groups.items()}
-    return summaries

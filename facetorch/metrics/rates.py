@@ -61,6 +61,11 @@ class Results:
     columns: dict[str, Breakdown]
 
 
+def summaries(channels: dict[str, dict[str, Result]]) -> dict[str, Any]:
+    """The entries of metrics.json, by channel and group."""
+    return {name: {group: result.summary() for group, result in groups.items()} for name, groups in channels.items()}
+
+
 def measure(
     scores: Scores, settings: Reporting, device: torch.device | str | None = None, rows: ProbeRows = ()
 ) -> Results:

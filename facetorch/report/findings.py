@@ -16,6 +16,7 @@ LABELS = {
     "in_weights": "Scans of people whom the weights were trained on, which raises the rates",
     "name_in_weights": "Scans under the name of a person whom the weights were trained on",
 }
+LEAKS = ("trained_on_test_people", "in_weights", "name_in_weights")  # the findings that can flatter the rates
 
 
 def with_warnings(row: Row, warnings: Sequence[str]) -> dict[str, Any]:
@@ -47,6 +48,17 @@ def add_findings(rows: Sequence[dict[str, Any]], found: Mapping[str, Mapping[int
 def findings_text(counts: Mapping[str, int]) -> str:
     """A short sentence for each count that is not 0."""
     return " ".join(f"{label}: {counts[name]:,}." for name, label in LABELS.items() if counts.get(name))
+
+
+def most_findings(runs: Iterable[Mapping[str, int]]) -> dict[str, int]:
+    """The highest count of each finding among those of several runs."""
+    runs = list(runs)
+    return {name: max(counts.get(name, 0) for counts in runs) for name in LABELS}
+
+
+def leak_notes(runs: Iterable[Mapping[str, int]]) -> list[str]:
+    """A sentence for each of `LEAKS` that any of these runs' findings count."""
+    return [findings_text({name: count}) for name, count in most_findings(runs).items() if count and name in LEAKS]
 
 
 def scan_note(row: Row) -> str:

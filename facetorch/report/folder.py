@@ -7,6 +7,7 @@ from typing import Any
 from facetorch.metrics.rates import Results
 from facetorch.metrics.scores import Scores
 from facetorch.report.figures import SYNTHETIC, RenderedFigure, render_breakdowns, render_figures
+from facetorch.report.findings import leak_notes
 from facetorch.report.formats import Table, as_latex, as_markdown
 from facetorch.report.names import method_name
 from facetorch.report.page import render
@@ -18,6 +19,7 @@ from facetorch.storage.spreadsheet import write_csv
 def write_report(out: Path, scores: Scores, results: Results, scans: Sequence[dict], metrics: Metrics) -> None:
     """report.html, the table in three formats, and figures/."""
     notes, reporting = [SYNTHETIC] if metrics.get("synthetic") else [], metrics["reporting"]
+    notes += leak_notes([metrics.get("findings", {})])
     figures = render_figures(results.scores, notes)
     if reporting["by"] or reporting["bins"]:  # those that were asked for
         figures += render_breakdowns(results.columns, results.breakdowns, "rank1", notes)

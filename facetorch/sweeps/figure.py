@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from facetorch.errors import FacetorchError
 from facetorch.report.figures import FEW_TRIALS, SYNTHETIC
+from facetorch.report.findings import leak_notes
 from facetorch.report.formats import ROW_NORMALIZED, UNSUPPORTED, printable
 from facetorch.report.heat_maps import draw_heat_maps
 from facetorch.report.names import short_paths
@@ -154,6 +155,7 @@ class _Drawing:
         notes += [note for sign, note in NOTES.items() if sign in self.marks]
         if missing := sum(row["jobs"] - row["jobs_ok"] for row in self.summary.points):
             notes.append(f"Jobs that failed or are unfinished: {missing}.")
+        notes += leak_notes(job.about for job in self.summary.jobs)
         return [*notes, SYNTHETIC] if self.summary.synthetic else notes
 
     def _main(self, row: Row) -> str:

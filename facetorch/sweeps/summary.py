@@ -13,7 +13,7 @@ from facetorch.checks import checked
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import read_metrics
 from facetorch.metrics.seeds import mean_interval
-from facetorch.report.findings import LABELS, findings_text
+from facetorch.report.findings import findings_text, most_findings
 from facetorch.report.formats import ROW_NORMALIZED, UNSUPPORTED, Cell, Table, setting_text
 from facetorch.report.names import data_path, short_paths
 from facetorch.report.tables import SYNTHETIC, Metrics, bounds, percent, rate_names
@@ -235,7 +235,7 @@ class Summary:
             notes.append("All are means over seeds; summary_mean.csv has the spread between seeds.")
         if self.synthetic:
             notes.append(SYNTHETIC)
-        findings = findings_text({name: max(job.about.get(name, 0) for job in self.jobs) for name in LABELS})
+        findings = findings_text(most_findings(job.about for job in self.jobs))
         if findings:
             notes.append(f"{findings} These are the most in any job; summary.csv has each job's.")
         for job in self.jobs:

@@ -13,6 +13,7 @@ from facetorch.cli.main import main
 from facetorch.evaluation.run import Run
 from facetorch.metrics.settings import Reporting
 from facetorch.metrics.significance import holm
+from facetorch.report.findings import LABELS
 from facetorch.report.formats import as_text
 from facetorch.storage.spreadsheet import read_csv
 from tests.evaluation.cases import gaussian, scores_of, with_row_normalized
@@ -95,6 +96,21 @@ def test_each_channel_is_tested_against_its_like_or_else_the_main_one():
     pairs = [(each["channel_a"], each["channel_b"]) for each in tested(comparison)]
     assert pairs == [("shape", "shape"), ("fused", "texture"), ("fused", "fused")]
     assert [row.label for row in comparison.curves] == ["a, fused", "b, fused"]
+
+
+@pytest.mark.parametrize("finding", ["trained_on_test_people", "in_weights", "name_in_weights"])
+def test_training_on_tested_people_is_told_below_every_table_and_figure(finding, tmp_path, monkeypatch):
+    figures = []
+    monkeypatch.setattr("facetorch.report.figures.encode", lambda figure, _: figures.append(figure) or b"")
+    runs = run_of(gaussian(8), "plain"), run_of(gaussian(8), "tuned")
+    runs[1].info["findings"] = {finding: 12, "doubtful": 3}
+    comparison = compare(*runs, by=["expression"], out=tmp_path if finding == "in_weights" else None)
+    note = f"tuned: {LABELS[finding]}: 12."
+    assert comparison.as_json()["notes"] == [note]
+    for table in comparison.table(), comparison.differences(), comparison.breakdown("expression"):
+        assert note in table.notes
+    said = [note in " ".join(figure.texts[0].get_text().split()) for figure in set(figures)]
+    assert said == [True] * (4 if finding == "in_weights" else 0)
 
 
 def test_a_sweeps_seeds_are_one_row_and_do_not_narrow_its_interval(tmp_path, no_report):  # noqa: F811
