@@ -32,7 +32,7 @@ from facetorch.pipeline import load_faces
 from facetorch.storage.keys import file_key
 
 CHANNELS = ("shape", "texture")
-DIRECTIONS = 8
+DIRECTIONS = 4
 FROM_REAL_PEOPLE = ("mean", "mean_by_turn", "log_deviation", "log_deviation_by_turn")
 PEOPLE, TAKES = 16, 3  # in each group; only groups without a defect have more than one take
 PLAIN_GROUPS, BUILT_IN_GROUPS = 12, 6

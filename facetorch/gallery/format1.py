@@ -63,5 +63,6 @@ def files_of(path: Path) -> list[Path]:
 def delete_files(path: Path) -> None:
     for file in files_of(path):
         file.unlink()
+    (path / ".lock").unlink(missing_ok=True)
     with suppress(OSError):  # there is none, or the user keeps other files in it
         (path / DATA).rmdir()

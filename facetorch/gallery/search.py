@@ -19,8 +19,11 @@ from facetorch.gallery.updating import Updater
 
 NO_FEATURES = "the method finds nothing to compare in this face; it may need texture"
 SHAPE_DISAGREES = "the distance passes the threshold, but the shape by itself is not like enough"
-SHAPE_SLACK = 1.5  # times the error rate: how often strangers are named at worst, if they bring somebody's texture
+# Texture can be copied, or alike for other reasons than the person, so the shape must pass by itself too. It may do so
+# at these multiples of the error rate: for the one person whose texture is nearest, and for all the others together.
+POINTED_AT, THE_REST = 1.5, 0.4
 USUAL_SHIFT, CHANCE_SHIFT = 0.3, 1.5  # in deviations; the second is over the root of the number of people
+LEAST_OTHERS, MOST_SHIFT = 3, 3.0  # or somebody who is enrolled under several names would be locked out
 
 Distances = dict[str, Tensor]  # [P, people], or one probe's [people]: `Strangers.distances`, and perhaps `method`
 
@@ -129,10 +132,10 @@ class Search:
             threshold = tails[kind].at(share)
         else:
             threshold, share = query.threshold, tails[kind].share(query.threshold)
-        # Texture can be copied, or alike for other reasons than the person. So it may point at one person only, whose
-        # shape must then pass at about the rate of the whole search. Anybody else's must pass at their share of it.
-        is_pointed_at = has_texture and nearest == places[found["texture"][places].nan_to_num(math.inf).argmin()]
-        shape_threshold = tails["shape"].at(SHAPE_SLACK * share * len(places) if is_pointed_at else share)
+        if has_texture and share < 1:
+            is_pointed_at = nearest == places[found["texture"][places].nan_to_num(math.inf).argmin()]
+            share *= POINTED_AT * len(places) if is_pointed_at else THE_REST
+        shape_threshold = tails["shape"].at(share)
         is_near, shape_agrees = candidates[0].distance <= threshold, candidates[0].shape_distance <= shape_threshold
         return Identification(
             path="",
@@ -154,7 +157,8 @@ def _tightened(tail: Tail, distances: Tensor, nearest: int) -> Tail:
     """
     others = torch.cat([distances[:nearest], distances[nearest + 1 :]])
     others = others[others.isfinite()]
-    if not len(others):
+    if len(others) < LEAST_OTHERS:
         return tail
     allowance = tail.deviation * (USUAL_SHIFT + CHANCE_SHIFT / math.sqrt(len(others)))
-    return Tail(mean=min(tail.mean, float(others.quantile(0.5)) + allowance), deviation=tail.deviation)
+    shift = (tail.mean - others.quantile(0.5) - allowance).clamp(0, MOST_SHIFT)
+    return Tail(mean=tail.mean - float(shift), deviation=tail.deviation)

@@ -105,6 +105,7 @@ class Updater:
             self._refit_if_outgrown(database)
             self._describe(database)
         elif database.setting("fit"):
+            database.clear("features")
             forget_fit(database)
 
     def _fit(self, database: Database) -> dict | None:
@@ -119,16 +120,9 @@ class Updater:
         train = sorted((scan for scan in database.scans if scan.train), key=lambda scan: (scan.subject, scan.digest))
         train = train[:TRAIN_SCANS]
         people = len({scan.person for scan in gallery})
-        counts = [
-            len(gallery),
-            sum(scan.textured for scan in gallery),
-            len(train),
-            min(people, 2),
-            people >= MIN_PEOPLE,
-        ]
-        if old and not any(
-            now > then and now >= GROWTH * then for now, then in zip(counts, old["counts"], strict=True)
-        ):
+        textured = sum(scan.textured for scan in gallery)
+        counts = [len(gallery), textured, len(train), people > 1, people >= MIN_PEOPLE]
+        if old and all(now == then or now < GROWTH * then for now, then in zip(counts, old["counts"], strict=True)):
             return
         recognizer = Recognizer(method, self.runtime.device)
         if people > 1:  # one person gives no scale, and some methods nothing to learn
@@ -136,8 +130,10 @@ class Updater:
             subjects, train_subjects = ([scan.subject for scan in scans] for scans in (gallery, train))
             recognizer.fit(database.faces(gallery), subjects, train_faces, train_subjects)
         channels = list(recognizer.fitted)
-        if method.learns or not old or old["channels"] != channels:
+        describer = None if method.learns else [self.code, channels]  # all that the features depend on, if not a fit
+        if method.learns or database.setting("describer") != describer:
             database.clear("features")
+            database.put_setting("describer", describer)
         statistics = [[name, *values] for name, values in recognizer.statistics.items()]
         fit = {"code": self.code, "channels": channels, "statistics": statistics, "counts": counts}
         database.put_setting("fit", fit | {"scans": [scan.id for scan in gallery + train]})
@@ -183,7 +179,8 @@ def _merge_templates(database: Database, people: set[int]) -> None:
 
 
 def forget_fit(database: Database) -> None:
-    """Delete all that another method than the learned one has made."""
-    database.clear("features")
+    """Delete another method's fit, and its features if they depend on that."""
+    if database.setting("describer") is None:
+        database.clear("features")
     database.put_setting("fit", None)
     database.put("settings", "fitted", b"")

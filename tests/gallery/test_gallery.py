@@ -7,11 +7,12 @@ import torch
 from facetorch import FacetorchError, Method
 from facetorch.datasets import Auto
 from facetorch.gallery import Gallery, database, updating
+from facetorch.gallery.updating import Updater
 from facetorch.methods.gervei import TwoDPCA
 from facetorch.methods.learned import LEARNED
 from facetorch.normalize import Normalize
 from tests.gallery.people import FRONTAL, add, contents, faces_of, found, gallery_of, names, scan_of, sql, stored
-from tests.gallery.toys import TOY, ColorSketch, Sketch
+from tests.gallery.toys import TOY, ByParity, ColorSketch, Sketch
 from tests.pretend_gpu import pretend_gpu
 
 
@@ -143,6 +144,21 @@ def test_another_method_is_fitted_again_only_without_somebody_it_learnt_from(tmp
     gallery.remove(by_digest[0])
     assert contents(gallery, "settings")["fitted"] != fitted
     assert set(contents(gallery, "features").values()).isdisjoint(features.values())
+
+
+def test_a_method_that_learns_nothing_keeps_the_others_features(tmp_path, monkeypatch):
+    gallery = gallery_of(tmp_path / "g", range(3), ByParity())
+    before = contents(gallery, "features")
+    monkeypatch.setattr(Updater, "_describe", lambda *_: None)
+    gallery.remove("person 2")
+    assert contents(gallery, "features") == {1: before[1], 2: before[2]}
+
+
+def test_somebody_under_several_names_is_still_named(tmp_path):
+    gallery = gallery_of(tmp_path / "g")
+    for take in range(1, 6):
+        gallery.enroll(faces_of([0], take), f"name {take}")
+        assert gallery.identify(faces_of([0]))[0].subject is not None
 
 
 def test_training_scans_are_learnt_from_and_never_named(tmp_path, monkeypatch):

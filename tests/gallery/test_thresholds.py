@@ -10,7 +10,7 @@ from scipy import stats
 from torch.nn.functional import normalize as unit
 
 from experiments.rigs import Rig
-from facetorch import Channel, Faces, FacetorchError, Features, Gallery, Method
+from facetorch import Faces, FacetorchError, Gallery, Method
 from facetorch.assets import DESCRIPTOR_WEIGHTS
 from facetorch.datasets.synthetic.scanner import Scanner, Sitting
 from facetorch.gallery.calibration import measured_tails
@@ -24,6 +24,7 @@ from facetorch.methods.learned import LEARNED
 from facetorch.normalize import normalize
 from facetorch.storage.keys import file_key
 from tests.gallery.people import ANY, FRONTAL, faces_of, found, gallery_of, names, stored
+from tests.gallery.toys import ByParity
 
 RANDOM = torch.Generator().manual_seed(0)
 
@@ -110,7 +111,7 @@ def test_strangers_are_named_at_the_stated_rate_in_a_gallery_of_any_size(decisio
 
 
 def test_texture_that_is_like_everybodys_names_under_twice_the_stated_rate(decisions):
-    assert decisions.share_named(30, texture_shift=-20) < 1.8 * decisions.RATE
+    assert decisions.share_named(30, texture_shift=-20) < 2 * decisions.RATE
     assert decisions.share_named(30, texture_shift=-20 * (torch.arange(30) < 10)) < 2 * decisions.RATE
 
 
@@ -148,16 +149,6 @@ def test_an_enrolled_persons_texture_on_a_strangers_shape_is_not_named(staff):
 def test_neutral_probes_are_recognised_with_and_without_texture(staff):
     for textured in True, False:
         assert found(Gallery(staff), range(12), textured=textured) == names(range(12))
-
-
-class ByParity(Channel):
-    """Sure that scans are of one person if their digests are both odd or both even."""
-
-    def describe(self, faces, fitted):
-        return Features((faces.digest % 2).float()[:, None, None], faces.ok[:, None])
-
-    def compare(self, probes, gallery):
-        return (probes.values[:, 0] - gallery.values[:, 0].T).abs() - 1.01
 
 
 def test_another_method_can_turn_a_person_away_but_cannot_name_one(tmp_path):

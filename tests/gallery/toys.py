@@ -50,6 +50,16 @@ class ColorSketch(Sketch):
         return faces.grey - 0.5
 
 
+class ByParity(Channel):
+    """Sure that scans are of one person if their digests are both odd or both even."""
+
+    def describe(self, faces, fitted):
+        return Features((faces.digest % 2).float()[:, None, None], faces.ok[:, None])
+
+    def compare(self, probes, gallery):
+        return (probes.values[:, 0] - gallery.values[:, 0].T).abs() - 1.01
+
+
 TOY = Method(shape=Sketch(), texture=ColorSketch())
 
 
