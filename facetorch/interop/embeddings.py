@@ -74,9 +74,8 @@ class Embedder:
             raise FacetorchError("this method gives no embedding to compare by cosine; use method=learned")
         if not records:
             raise FacetorchError("there are no scans to embed")
-        for channel in learned.values():
-            channel.network(runtime.device)  # bad weights are refused before the long work
         self.runtime, self.recognizer = runtime, Recognizer(Method(**learned), runtime.device)
+        self.recognizer.method.load_networks(runtime.device)
         self.scans = StoredScans(records, normalize or method.default_normalize, runtime)
         check_not_all_failed(self.scans.rows)
         self.recognizer.choose_channels(textured=bool(self.scans.summary.textured.any()))

@@ -59,7 +59,7 @@ class Channel(Settings):
 
     def network(self, device: torch.device | str, /) -> Any:
         """What `load` returns, loaded once for each device, and again when a file that a `Path` field names changes."""
-        device = resolve_device(device)
+        device = torch.empty(0, device=resolve_device(device)).device  # `cuda` and `cuda:0` share one
         loaded = _loaded_networks(type(self), key(plain(self), file_keys(self)), device)
         if not loaded:
             loaded.append(self.load(device))
@@ -68,6 +68,10 @@ class Channel(Settings):
     @property
     def learns(self) -> bool:
         return type(self).fit is not Channel.fit
+
+    @property
+    def has_network(self) -> bool:
+        return type(self).load is not Channel.load
 
     @property
     def judges_scans(self) -> bool:

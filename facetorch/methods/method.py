@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args
 
+import torch
 from pydantic import ConfigDict, Field, NonNegativeFloat
 
 from facetorch.checks import check
@@ -62,6 +63,12 @@ class Method(Settings):
         """A channel by itself is a method with only `shape`."""
         check("method", method, Method | Channel)
         return method if isinstance(method, Method) else cls(shape=method)
+
+    def load_networks(self, device: torch.device) -> None:
+        """Call it before reading scans, so that bad weights are refused at once."""
+        for channel in self.channels.values():
+            if channel.has_network:
+                channel.network(device)
 
     @property
     def channels(self) -> Mapping[str, Channel]:

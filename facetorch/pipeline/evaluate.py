@@ -89,6 +89,7 @@ def evaluate(
 def run_experiment(experiment: Experiment, runtime: Runtime, out: Path | None = None) -> Run:
     """Every step, in memory. If every scan fails, it raises, and leaves their scans.csv in `out`."""
     start = time.perf_counter()
+    experiment.method.load_networks(runtime.device)
     scans, split = load_scans(experiment, runtime, out)
     recognizer = fit_recognizer(experiment.method, scans, split, runtime)
     distances = compare_in_blocks(recognizer, scans, split, runtime, Shard())
@@ -219,6 +220,7 @@ def run_shard(job: Job, shard: Shard, progress: bool = False) -> None:
     with job.recording_failure():
         if not job.finished():
             runtime = job.runtime(progress)
+            job.experiment.method.load_networks(runtime.device)
             scans, split = load_scans(job.experiment, runtime, job.folder)
             recognizer = fit_recognizer(job.experiment.method, scans, split, runtime)
             compare_in_blocks(recognizer, scans, split, runtime, shard)
