@@ -73,10 +73,10 @@ def _move(function, tensor, *args, copy=False, **kwargs):
         args, kwargs = (function.__name__,), {}
     elif args and isinstance(args[0], OnGpu):
         args = CUDA, args[0].dtype
-    device, dtype, *_ = torch._C._nn._parse_to(*args, **kwargs)
+    device, dtype, _, layout = torch._C._nn._parse_to(*args, **kwargs)
     on_gpu = isinstance(tensor, OnGpu) if device is None else device.type == "cuda"
-    real = "cpu" if on_gpu else device
-    return _placed(tensor.to(device=real, dtype=dtype, copy=copy or on_gpu != isinstance(tensor, OnGpu)), on_gpu)
+    real, copy = "cpu" if on_gpu else device, copy or on_gpu != isinstance(tensor, OnGpu)
+    return _placed(tensor.to(device=real, dtype=dtype, copy=copy, memory_format=layout), on_gpu)
 
 
 def _placed(result, on_gpu):

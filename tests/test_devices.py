@@ -35,8 +35,9 @@ usual = cache(lambda name, protocol: run(name, protocol, "cpu"))
 
 def forget_constants():
     """So that cached tensors are made again, under the default device of the moment."""
+    packages = tuple(f"facetorch.{name}" for name in ("normalize", "features", "matching", "methods", "networks"))
     for name, module in list(sys.modules.items()):
-        if name.startswith(("facetorch.normalize", "facetorch.features", "facetorch.matching", "facetorch.methods")):
+        if name.startswith(packages):
             for value in vars(module).values():
                 if hasattr(value, "cache_clear"):
                     value.cache_clear()

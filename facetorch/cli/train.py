@@ -15,6 +15,7 @@ from facetorch.errors import FacetorchError
 from facetorch.report.formats import printable
 from facetorch.settings import Settings
 from facetorch.storage.cache import Cache
+from facetorch.storage.keys import within
 from facetorch.training import trainer
 from facetorch.training.task import Task
 
@@ -57,6 +58,9 @@ def _tree(args: Namespace) -> DictConfig:
         for line in args.overrides:
             if not files.is_for_hydra(line):
                 apply(files.parse(line), tree, {})
+    about_data = [line for line in args.overrides if within(files.key(line), ["dataset"])]
+    if about_data and not args.paths and "data" not in list(tree.train):
+        raise FacetorchError(f"{about_data[0]}: give DATA to fine-tune on; without it, only simulated people are used")
     if args.paths:
         if "data" not in list(tree.train):
             raise FacetorchError(f"{args.paths[0]}: train={composed.choices['train']} takes no DATA; see --help")

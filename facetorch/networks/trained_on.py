@@ -20,8 +20,9 @@ class TrainedOn:
 
     @classmethod
     def read(cls, weights: Path) -> Self:
+        note = read_notes(weights).get(NOTE, "[[], []]")
         try:
-            digests, names = json.loads(read_notes(weights).get(NOTE, "[[], []]"))
+            digests, names = json.loads(note)
             return cls(frozenset(digests), frozenset(names))
         except (ValueError, TypeError) as error:
             raise FacetorchError(f"{weights}: is damaged: its list of training scans cannot be read") from error

@@ -38,7 +38,8 @@ class OwnScan(NamedTuple):
 class FineTuning(DescriptorTask):
     data: Annotated[Path, AfterValidator(absolute)]
     dataset: Dataset = Field(default_factory=Auto)
-    weights: Path | None = None  # to start from; None for the shipped ones
+    normalize: Normalize = Normalize(pose="template")  # of `data`
+    weights: Annotated[Path, AfterValidator(absolute)] | None = None  # to start from; None for the shipped ones
     held_out: float = Field(default=0.25, gt=0, le=0.5)  # the share of the people that is only tested on
 
     steps: int = Field(default=200, ge=1)
@@ -51,13 +52,17 @@ class FineTuning(DescriptorTask):
     _trained_on: TrainedOn = PrivateAttr()
 
     def prepare(self, runtime: Runtime) -> None:
+        self.network()  # bad weights are refused before the long work
         earlier = TrainedOn.read(self.weights or DESCRIPTOR_WEIGHTS)
         scans = self._read(runtime)
         subjects = [subject for subject, own in scans.items() for _ in own]
         known = earlier.people_among(subjects, [scan.digest for own in scans.values() for scan in own])
         new = sorted(scans.keys() - known, key=lambda subject: key(self.seed, subject))
         if len(new) < LEAST_HELD_OUT:
-            raise FacetorchError(f"{self.data}: {self.weights} was trained on these people, so none can be held out")
+            raise FacetorchError(
+                f"{self.data}: {self.weights} was trained on all but {len(new)} of these people, "
+                f"and {LEAST_HELD_OUT} must be held out"
+            )
         tested = new[: max(round(self.held_out * len(scans)), LEAST_HELD_OUT)]
         trained = sorted(scans.keys() - set(tested))
 
@@ -72,7 +77,7 @@ class FineTuning(DescriptorTask):
         """The people who have two or more different scans with a face."""
         records = self.dataset.records(self.data)
         found = []
-        for batch in face_batches(records, Normalize(pose="template"), runtime):
+        for batch in face_batches(records, self.normalize, runtime):
             faces, pixel_mm = batch.faces, float(batch.faces.pixel_mm[0])
             depth = face_maps(faces.depth, faces.measured, pixel_mm)
             luma = face_maps(faces.grey, faces.measured & faces.textured[:, None, None], pixel_mm)

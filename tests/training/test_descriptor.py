@@ -11,7 +11,7 @@ import torch
 
 import facetorch
 from facetorch import FacetorchError
-from facetorch.assets import DESCRIPTOR_WEIGHTS
+from facetorch.assets import DESCRIPTOR_WEIGHTS, FINDER_WEIGHTS
 from facetorch.cli.main import main
 from facetorch.datasets import Auto
 from facetorch.methods.learned import LearnedChannel
@@ -21,6 +21,7 @@ from facetorch.storage.cache import Cache
 from facetorch.training.descriptor import CENTRING, MARGIN, TEMPERATURE, DescriptorTask, pair_loss
 from facetorch.training.fine_tuning import FineTuning
 from facetorch.training.trainer import WEIGHTS, train
+from tests.pretend_gpu import pretend_gpu
 from tests.study import write_cloud
 
 SMALL = {"people": 32, "batch_people": 8}
@@ -101,6 +102,40 @@ def test_fine_tuning_holds_people_out_and_an_evaluation_on_the_others_says_so(sc
     again = FineTuning(data=scans, weights=weights, steps=1, **SMALL)
     train(again, tmp_path / "again", "cpu", cache=cache)
     assert TrainedOn.read(tmp_path / "again" / WEIGHTS) == TrainedOn.read(weights)  # the same three are held out
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="it pretends to have one")
+@pytest.mark.filterwarnings("ignore:using the far slower")
+def test_fine_tuning_on_a_gpu_keeps_each_tensor_on_its_device(scans, tmp_path, cache):
+    task = FineTuning(data=scans, steps=2, precision="float32", **SMALL)
+    expected = train(task, tmp_path / "cpu", "cpu", cache=cache)
+    with pretend_gpu() as device:
+        assert train(task, tmp_path / "gpu", device, cache=cache) == [pytest.approx(each) for each in expected]
+
+
+@pytest.mark.parametrize(
+    ("words", "key"),
+    [(["train"], "train.weights"), (["evaluate", "method=learned"], "method.texture.weights")],
+    ids=["train", "evaluate"],
+)
+def test_bad_weights_get_one_line_before_any_scan_is_normalised(scans, tmp_path, capsys, words, key):
+    (tmp_path / "cut").write_bytes(DESCRIPTOR_WEIGHTS.read_bytes()[:-9])
+    command = [words[0], str(scans), *words[1:], "--out", str(tmp_path / "out"), f"cache.dir={tmp_path / 'cache'}"]
+    for name, message in {"none": "cannot read", "cut": "not a safetensors", FINDER_WEIGHTS: "another network"}.items():
+        assert main([*command, f"{key}={tmp_path / name}"]) == 1
+        [line] = capsys.readouterr().err.splitlines()
+        assert f"{tmp_path / name}: " in line and message in line
+    assert "faces" not in {entry.stage for entry in Cache(dir=tmp_path / "cache").open().entries()}
+
+
+def test_a_layout_without_data_is_refused(tmp_path, capsys):
+    assert main(["train", "dataset=rap3df", "--out", str(tmp_path)]) == 1
+    assert "dataset=rap3df: give DATA" in capsys.readouterr().err
+
+
+def test_fine_tuning_normalises_as_it_is_told(scans, tmp_path, capsys):
+    assert main(["train", str(scans / "person0"), "train.normalize.max_residual_mm=0.01", "--out", str(tmp_path)]) == 1
+    assert "a face was found in 0 of its 2 scans" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("case", ["seven people", "one scan each", "copies"])
