@@ -12,9 +12,10 @@ from facetorch.datasets import Record
 from facetorch.evaluation.run import read_metrics
 from facetorch.pipeline.job import Job, data_key
 from facetorch.pipeline.shards import Shard
+from facetorch.report.formats import printable
 from facetorch.report.names import data_name
 from facetorch.report.tables import Metrics
-from facetorch.storage.jobs import state
+from facetorch.storage.jobs import reason, state
 from facetorch.storage.keys import key, plain
 
 
@@ -60,6 +61,8 @@ def run_jobs(jobs: Mapping[Job, Config], launcher: Launcher, out: Path) -> None:
         jobs = {job: config for job, config in jobs.items() if job.folder.name not in queued}
     shards = []
     for job, config in jobs.items():
+        if not launcher.wait and state(job.folder) == "failed":  # nobody saw it fail, and `claim` removes the error
+            print(printable(f"{job.folder.name} is submitted again; it failed with {reason(job.folder)}"), flush=True)
         job.claim()
         if config.shards > 1:
             shards += [Task(job, Shard(index, config.shards)) for index in range(config.shards)]

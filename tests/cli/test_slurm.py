@@ -135,6 +135,12 @@ def test_without_waiting_the_merge_follows_its_shards_and_nothing_is_submitted_t
     assert "Already finished" in submit(*words, out=out)[1] and not any(Path(out).rglob("*submitted.pkl"))
 
 
+def test_without_waiting_a_repeat_says_why_the_job_failed(submit):
+    submit()
+    Path("out/error.txt").write_text("OSError: no space\n\nTraceback")
+    assert "submitted again; it failed with OSError: no space\n" in submit()[1]
+
+
 def test_a_job_that_is_out_of_time_is_requeued_and_at_last_ends_its_pack_and_stays_resumable(submit, cluster, cli):
     words = "-m", "method.fault=late,none", "pack=2", "hydra.launcher.timeout_min=5", "hydra.launcher.max_num_timeout=1"
     submit(*words)
