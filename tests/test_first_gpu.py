@@ -131,7 +131,8 @@ def test_results_survive_autocast_and_two_threads_at_once(name, clouds):
         recognizer = Recognizer(METHODS[name], "cpu").fit(faces, list("aabb"))
         features = {key: each.describe(faces, recognizer.fitted[key]) for key, each in recognizer.channels.items()}
         distances = recognizer.compare(features, features)
-        return [faces.depth, *(each.values for each in features.values()), distances, recognizer.fuse(distances)]
+        fused = recognizer.fuse(distances, features, features)
+        return [faces.depth, *(each.values for each in features.values()), distances, fused]
 
     def in_autocast(_):
         with torch.autocast("cpu", torch.bfloat16):

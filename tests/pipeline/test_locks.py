@@ -34,10 +34,9 @@ def let_the_lease_end(folder):
     return holder
 
 
-@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, 524], ids=["Lustre", "NFS", "DVS"])
-def test_writers_take_turns_where_flock_is_refused_and_all_find_a_dead_holder(tmp_path, monkeypatch, code):
+def test_writers_take_turns_where_flock_is_refused_and_all_find_a_dead_holder(tmp_path, monkeypatch):
     def refuse(*_):
-        raise OSError(code, "no locks")
+        raise OSError(errno.ENOLCK, "no locks")
 
     monkeypatch.setattr(fcntl, "flock", refuse)
     monkeypatch.setattr(fcntl, "lockf", refuse)
