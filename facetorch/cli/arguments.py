@@ -114,7 +114,7 @@ command.epilog = """The file holds paths, subjects, shape [N, D] and perhaps tex
 
 examples:
   facetorch embed scans/ --out scans.npz
-  facetorch embed scans/ --out tuned.npz method.shape.weights=tuned/weights.safetensors"""
+  facetorch embed scans/ --out tuned.npz method.{shape,texture}.weights=tuned/weights.safetensors"""
 
 command = Command("summarize", "summarize", "one table and one picture of a sweep")
 command.add_argument("folder", type=path, metavar="SWEEP_DIR", help="the --out of a sweep, finished or not")
