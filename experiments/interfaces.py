@@ -1,7 +1,7 @@
 """The learned method's jobs on any scans, timed through Python and through the command line.
 
-A call in Python follows a small one that loads the kernels and networks. A command is timed whole, with its start-up.
-Nothing is cached. CPU time counts every thread and child process.
+A job in Python follows a small one that loads the kernels and networks; a training does not. A command is timed whole,
+with its start-up. No face is cached. CPU time counts every thread and child process.
 """
 
 import os
@@ -21,10 +21,10 @@ from facetorch.methods.learned import LEARNED
 from facetorch.normalize import normalize
 from facetorch.pipeline import Cache
 from facetorch.report.formats import Cell, Table
-from facetorch.training.finder import FinderTask
+from facetorch.training.descriptor import DescriptorTask
 from facetorch.training.trainer import train
 
-TRAINING_STEPS = 20
+TRAINING_STEPS = 10
 Job = tuple[str, Callable[[], object], Sequence[object]]  # a name, its call, and its command's words if it has one
 
 
@@ -36,7 +36,7 @@ def _timed(work: Callable[[], object]) -> list[Cell]:
 
 def _facetorch(*words: object) -> None:
     done = subprocess.run([sys.executable, "-m", "facetorch", *map(str, words)], capture_output=True, text=True)
-    if done.returncode and "facetorch: error" in done.stderr:  # a scan that fails sets the status too
+    if done.returncode and "error:" in done.stderr.lower():  # a scan that fails sets the status too
         raise FacetorchError(done.stderr)
 
 
@@ -79,9 +79,10 @@ def jobs(study: Study) -> None:
 def training(study: Study) -> None:
     device = study.config().device
     with tempfile.TemporaryDirectory() as name:
-        words = "train", "train=finder", f"train.steps={TRAINING_STEPS}", f"device={device}", "--out", Path(name, "b")
-        call = partial(train, FinderTask(steps=TRAINING_STEPS), Path(name, "a"), device)
-        _show(study, "Training", [(f"{TRAINING_STEPS} steps of the finder, and a validation", call, words)])
+        settings = "train=descriptor", f"train.steps={TRAINING_STEPS}", f"device={device}"
+        words = "train", *settings, "--out", Path(name, "b")
+        call = partial(train, DescriptorTask(steps=TRAINING_STEPS), Path(name, "a"), device)
+        _show(study, "Training", [(f"{TRAINING_STEPS} steps, with simulation and validation", call, words)])
 
 
 def main(argv: Sequence[str] | None = None) -> int:
