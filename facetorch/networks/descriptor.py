@@ -39,7 +39,7 @@ class Descriptor(nn.Module):
             *(block(fine, middle, stride=2, size=4), Residual(middle), Residual(middle)),
             block(middle, coarse, stride=2, size=4),
         )
-        self.cell_weights = nn.Parameter(0.05 * torch.randn(CELLS * (1 + CELL_DIMENSIONS), coarse))
+        self.cell_weights = nn.Parameter(torch.empty(CELLS * (1 + CELL_DIMENSIONS), coarse).uniform_(-0.087, 0.087))
         self.cell_biases = nn.Parameter(torch.zeros(CELLS * (1 + CELL_DIMENSIONS)))
         self.quality = nn.Sequential(nn.Linear(3, 32), nn.ReLU(), nn.Linear(32, 1))
 
