@@ -97,7 +97,7 @@ def run_names(infos: Sequence[Info], folders: Sequence[str]) -> list[str]:
         shown |= dict.fromkeys(runs, own)
     names = []
     for run in everyone:
-        values = {key: settings[run][key] for key in shown[run] if settings[run].get(key, "") != ""}
+        values = {key: settings[run][key] for key in shown[run] if settings[run].get(key) not in ("", None)}
         names.append(", ".join(filter(None, [methods[run], *map(phrase, values, values.values())])))
     plain_folders = [re.sub(r"_[0-9a-f]{8}(-[0-9a-f]{6})?$", "", folder) for folder in folders]
     return _told_apart(_told_apart(names, plain_folders), [f"run {run + 1}" for run in everyone])

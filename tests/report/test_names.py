@@ -34,6 +34,7 @@ def info(method="mian", data="/d/frgc/manifest.csv", **settings):
             [info(method__weights="/u/a/w.st"), info(method__weights="/u/b/w.st")],
             ["mian, weights a/w.st", "mian, weights b/w.st"],
         ),
+        ([info(method__weights=None), info(method__weights="/u/a/w.st")], ["mian", "mian, weights w.st"]),
         ([info(device="cpu"), info(device="cuda")], ["mian (before)", "mian (after)"]),
         ([info(), info(), info()], ["mian (before)", "mian (after) (run 2)", "mian (after) (run 3)"]),
         ([{"matcher": "external", "data": "/s/arcface.npy"}, {}], ["arcface", "after"]),
