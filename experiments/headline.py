@@ -39,6 +39,10 @@ DEGRADATIONS: dict[str, Sequence[float | str]] = {
 }
 NEEDS = {"icp": "open3d"}
 RANK1 = "Rank-1 (%)"
+NOTES = (
+    "A probe in which no face is found is a miss, but has no yaw.",
+    "The occluders are simulated, and the face finder and the learned method were trained on their like.",
+)
 
 Runs = Mapping[str, Run]  # by method
 
@@ -87,7 +91,7 @@ def robustness_figure(study: Study, plain: Comparison) -> Figure:
     by_yaw = {row.label: plain.results_by("yaw", row) for row in plain.curves}
     panels.append(figures.breakdown_panel(plain.columns["yaw"], by_yaw, "rank1"))
     data = figures.SYNTHETIC if plain.synthetic else f"Data: {study.name}."
-    return draw_trends(panels, [data, "A probe in which no face is found is a miss, but has no yaw."])
+    return draw_trends(panels, [data, *NOTES])
 
 
 def headline(paths: Sequence[Path], typed: Sequence[str], out: Path) -> None:
