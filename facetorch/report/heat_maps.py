@@ -1,6 +1,7 @@
 """Panels as heat maps: each curve is a row of cells. Maps of one rate share a scale and a bar."""
 
 from collections.abc import Sequence
+from math import ceil
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,7 +14,7 @@ from facetorch.report.trends import TICK_POINTS, Panel, grid_of, lay_out, shorte
 
 BAR_INCHES = 0.7
 CELL_POINTS = 7
-ROW_INCHES, COLUMN_INCHES = 0.22, 0.14  # the least that a cell takes
+CELL_WIDTH_INCHES, CELL_HEIGHT_INCHES = 0.14, 0.22  # at least
 
 
 @styled()
@@ -26,10 +27,11 @@ def draw_heat_maps(
     scales = {panel.y_title: [each for each in panels if each.y_title == panel.y_title] for panel in panels}
     _, columns, width = grid_of(max(map(len, scales.values())), width)
     margin = 0.45 + max(text_inches(shortened(label), TICK_POINTS) for label in labels)
-    figure = Figure((max(width, BAR_INCHES + columns * (margin + max(0.9, COLUMN_INCHES * len(levels)))), 1), DPI)
+    least_width = BAR_INCHES + columns * (margin + max(0.9, CELL_WIDTH_INCHES * len(levels)))
+    figure = Figure((max(width, least_width), 1), DPI)
     inches = (figure.get_figwidth() - BAR_INCHES) / columns - margin
-    height = max(1.1, ROW_INCHES * len(labels))
-    grid = figure.add_gridspec(sum(-(-len(members) // columns) for members in scales.values()), columns)
+    height = max(1.1, CELL_HEIGHT_INCHES * len(labels))
+    grid = figure.add_gridspec(sum(ceil(len(members) / columns) for members in scales.values()), columns)
     first_row, further = 0, 0.0
     for measure, members in scales.items():
         values = [value for panel in members for value in panel.values] or [0]
@@ -42,7 +44,7 @@ def draw_heat_maps(
             words = [level if isinstance(level, str) else f"{level:g}" for level in levels]
             further = max(further, word_ticks(axes, words, inches) + 0.17 * "".join(titles).count("\n"))
             maps.append(axes)
-        rows = -(-len(members) // columns)
+        rows = ceil(len(members) / columns)
         bar = figure.colorbar(image, ax=maps, aspect=rows * 12, pad=0.03)
         bar.set_label(wrapped(measure, rows * height + 0.3, 9))
         bar.ax.tick_params(labelsize=TICK_POINTS)
