@@ -29,6 +29,9 @@ def compare(args: Namespace) -> int:
     names = "labels", "channels", "metrics", "groups", "baseline", "all_pairs", "by", "device", "out"
     bins = args.bins[0] if args.bins and len(args.bins) == 1 else args.bins
     comparison = compare_runs(*args.runs, bins=bins, **{name: getattr(args, name) for name in names})
+    if args.labels:  # a sweep's points are sorted, so their order may not be the one that was typed
+        for label, name in comparison.own_names.items():
+            print(printable(f'"{label}" is {name}'), file=sys.stderr)
     if args.json:
         print(json.dumps(comparison.as_json(), indent=1))
         return 0

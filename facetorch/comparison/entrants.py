@@ -17,6 +17,7 @@ from facetorch.metrics.rates import Result, measure
 from facetorch.metrics.scores import Scores
 from facetorch.metrics.seeds import mean_result
 from facetorch.metrics.settings import Reporting
+from facetorch.report.names import run_names
 from facetorch.report.tables import Metrics, main_channel
 from facetorch.storage.files import absolute
 from facetorch.storage.jobs import CLAIM
@@ -86,6 +87,11 @@ def find_sources(given: Sequence[Given]) -> tuple[list[Source], list[str]]:
         else:
             sources.append(Source([item], [read_metrics(item)], item.name))
     return sources, notes
+
+
+def own_names(sources: Sequence[Source]) -> list[str]:
+    """What they are called without the user's labels."""
+    return run_names([source.info for source in sources], [source.folder for source in sources])
 
 
 def common_reporting(sources: Sequence[Source]) -> Reporting:

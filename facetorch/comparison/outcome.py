@@ -6,7 +6,7 @@ from os import PathLike
 from typing import Any
 
 from facetorch.checks import checked
-from facetorch.comparison.entrants import Entrant
+from facetorch.comparison.entrants import Entrant, own_names
 from facetorch.comparison.notes import leaks
 from facetorch.comparison.pairs import PairedTest, Row, rows_of
 from facetorch.evaluation.run import strict_json
@@ -38,6 +38,12 @@ class Comparison:
     @property
     def rows(self) -> list[Row]:
         return rows_of(self.entrants)
+
+    @property
+    def own_names(self) -> dict[str, str]:
+        """By each run's label, what it would be called without one."""
+        names = own_names([entrant.source for entrant in self.entrants])
+        return {entrant.name: name for entrant, name in zip(self.entrants, names, strict=True)}
 
     @property
     def synthetic(self) -> bool:

@@ -15,6 +15,7 @@ from facetorch.comparison.entrants import (
     common_reporting,
     find_sources,
     measure_source,
+    own_names,
 )
 from facetorch.comparison.notes import leaks, remarks
 from facetorch.comparison.outcome import Comparison
@@ -22,7 +23,6 @@ from facetorch.devices import resolve_device
 from facetorch.errors import FacetorchError
 from facetorch.metrics.settings import Reporting
 from facetorch.report import tables
-from facetorch.report.names import run_names
 
 MOST_RUNS = 100
 MOST_PAIRS = 2000
@@ -80,7 +80,7 @@ def compare(
 def _names(sources: Sequence[Source], labels: Sequence[str] | None) -> list[str]:
     if not 0 < len(sources) <= MOST_RUNS:
         raise FacetorchError(f"give 1 to {MOST_RUNS} runs to compare, not {len(sources):,}")
-    names = run_names([source.info for source in sources], [source.folder for source in sources])
+    names = own_names(sources)
     if labels is None:
         return names
     if len(labels) != len(names) or len(set(filter(None, labels))) < len(names):

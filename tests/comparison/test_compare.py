@@ -27,18 +27,15 @@ def run_of(scores, method="mine", data="/home/me/faces", scans=(), **settings):
     return Run(scores, list(scans), info=info, reporting=Reporting(rounds=0))
 
 
-def tested(comparison, rate="rank1"):
+def differences_in(comparison, rate="rank1"):
     return [each for each in comparison.as_json()["differences"] if (each["group"], each["rate"]) == ("all", rate)]
-
-
-tested.__test__ = False
 
 
 def test_pairing_finds_a_gain_that_separate_intervals_hide(device):
     comparison = compare(run_of(BASE, "a"), run_of(BETTER, "b"), device=device)
     first, second = (run["scores"]["shape"]["all"] for run in comparison.as_json()["runs"].values())
     assert first["intervals"]["rank1"][1] > second["intervals"]["rank1"][0]
-    [found] = tested(comparison)
+    [found] = differences_in(comparison)
     assert found["difference"] == pytest.approx(second["rank1"] - first["rank1"])
     assert 0 < found["interval"][0] < found["difference"] < found["interval"][1] and found["p_holm"] < 0.05
 
@@ -47,7 +44,7 @@ def test_p_is_that_of_a_paired_t_test_on_each_persons_hits():
     other = gaussian(people=80, separation=2.2, seed=1)
     hits = [(each.channels["shape"].argmin(1).view(80, 3) == torch.arange(80)[:, None]) for each in (BASE, other)]
     expected = stats.ttest_rel(*(each.double().mean(1) for each in hits)).pvalue
-    assert tested(compare(Run(BASE), Run(other)))[0]["p"] == pytest.approx(expected, rel=0.3)
+    assert differences_in(compare(Run(BASE), Run(other)))[0]["p"] == pytest.approx(expected, rel=0.3)
 
 
 def test_holms_correction_by_a_worked_example():
@@ -83,7 +80,7 @@ def test_a_run_does_not_differ_from_itself_in_another_order():
 def test_runs_on_other_trials_share_the_table_but_are_not_paired(other):
     runs = [run_of(BASE, "a"), run_of(other, "a", "/x/other"), run_of(BETTER, "b"), run_of(other, "b", "/x/other")]
     comparison = compare(*runs, baseline="b")
-    pairs = [(each["run_a"], each["run_b"]) for each in tested(comparison)]
+    pairs = [(each["run_a"], each["run_b"]) for each in differences_in(comparison)]
     assert pairs == [("b, faces", "a, faces"), ("b, other", "a, other")]
     assert "only those that do are tested" in as_text(comparison.table())
 
@@ -93,7 +90,7 @@ def test_each_channel_is_tested_against_its_like_or_else_the_main_one():
         return replace(BASE, channels=dict.fromkeys(names, BASE.channels["shape"]))
 
     comparison = compare(run_of(channels("shape", "fused"), "a"), run_of(channels("shape", "texture", "fused"), "b"))
-    pairs = [(each["channel_a"], each["channel_b"]) for each in tested(comparison)]
+    pairs = [(each["channel_a"], each["channel_b"]) for each in differences_in(comparison)]
     assert pairs == [("shape", "shape"), ("fused", "texture"), ("fused", "fused")]
     assert [row.label for row in comparison.curves] == ["a, fused", "b, fused"]
 
@@ -147,7 +144,9 @@ def test_the_command_writes_a_folder_and_keeps_the_users_files(tmp_path, capsys,
         and r"Ours \& co" in latex
         and "'=Theirs" in Path("paper/table.csv").read_text()
     )
-    assert "/home/me" not in page + latex and str(tmp_path) not in page + latex + capsys.readouterr().out
+    printed = capsys.readouterr()
+    assert "/home/me" not in page + latex and str(tmp_path) not in page + latex + printed.out
+    assert '"<b>Ours & co" is mine (a)\n"=Theirs" is mine (b)' in printed.err
     middle = [int(row["probes"]) for row in read_csv(Path("paper/table.csv")) if row["group"] == "-5 to 5"]
     assert middle == [sum(-5 <= stretch * (at % 21 - 10) < 5 for at in range(240)) for stretch in (1, 3)]
 
