@@ -16,7 +16,7 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, RangeSweep
 from hydra.core.plugins import Plugins
-from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.errors import HydraException, MissingConfigException
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -24,9 +24,12 @@ from yaml import YAMLError
 
 from facetorch.cli.targets import escape, with_defaults
 from facetorch.errors import FacetorchError
+from facetorch.storage.files import absolute
 
 HYDRA_KEYS = r"hydra[./](launcher|sweeper|searchpath)\b"
 PATH_KEYS = ("cache.dir", "dataset.heads", "train.heads")  # the grammar would split or rename their values
+# No list, sweep or function. The grammar refuses its value only for a character such as ~, = or é, so that is quoted.
+PLAIN_SETTING = r"\+{0,2}[A-Za-z_][A-Za-z0-9_.]*=[^,()\[\]{}\n]+"
 MOST_JOBS = 10_000  # of one command, with each shard as a job
 EXTRAS = {"joblib": "joblib", "submitit": "slurm", "slurm": "slurm"}  # by the first word of a launcher's name
 
@@ -103,12 +106,11 @@ class ConfigFiles:
             if name.lstrip("+") in PATH_KEYS and value != "null" and is_text:
                 return self._parser.parse_override(f"{name}={quote(value)}")
             override = self._parser.parse_override(line)
-        except OverrideParseException:
-            if not (is_text and re.fullmatch(r"\+{0,2}[\w.]+", name, re.ASCII)):
-                raise FacetorchError(f"{line}: not a setting; write key=value") from None
-            override = self._parser.parse_override(f"{name}={quote(value)}")
         except HydraException as error:
-            raise FacetorchError(f"{line}: {str(error).splitlines()[0]}") from error
+            if not (is_text and re.fullmatch(PLAIN_SETTING, line)):
+                raise FacetorchError(f"{line}: {str(error).splitlines()[0]}") from error
+            text = str(absolute(value)) if value.startswith("~/") else value
+            override = self._parser.parse_override(f"{name}={quote(text)}")
         if override.key_or_group in PATH_KEYS and not value:
             raise FacetorchError(f"{override.key_or_group} is empty; give a folder, or null for none")
         if override.is_hydra_override() and not re.match(HYDRA_KEYS, override.key_or_group):
