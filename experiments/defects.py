@@ -15,7 +15,7 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
-from experiments.calibration import ANY, WORTH_CLAIMING
+from experiments.calibration import ANY, WORTH_CLAIMING, identified
 from experiments.rigs import DEFECTS, SCANNERS, Rig
 from facetorch import Gallery
 from facetorch.cli.arguments import split_words
@@ -26,19 +26,18 @@ from facetorch.pipeline import load_faces
 COPIED = "copied_texture"  # each stranger's shape, with the odd one's texture
 
 
-def trial(gallery: Gallery, faces: Faces, turns: int, copies_texture: bool) -> Counter[str]:
+def trial(gallery: Gallery, people: list[Faces], turns: int, copies_texture: bool) -> Counter[str]:
     counts = Counter[str]()
     for turn in range(turns):
-        odd, strangers = faces[turn : turn + 1], faces[[row for row in range(len(faces)) if row != turn]]
+        odd, strangers = people[turn], people[:turn] + people[turn + 1 :]
         if copies_texture:
-            strangers = replace(strangers, colors=odd.colors.expand_as(strangers.colors))
-        if gallery.enroll(odd, "odd")[0].status == "failed":
-            counts["refused"] += 1
-            if gallery.enroll(odd, "odd", accept=ANY)[0].status == "failed":
-                continue
-        for row, result in enumerate(gallery.identify(strangers, top=1000)):
+            strangers = [replace(scans, colors=odd.colors[:1].expand_as(scans.colors)) for scans in strangers]
+        counts["refused"] += any(result.status == "failed" for result in gallery.enroll(odd, "odd"))
+        if all(result.status == "failed" for result in gallery.enroll(odd, "odd", accept=ANY)):
+            continue
+        for scans, result in zip(strangers, identified(gallery, strangers, 1000), strict=True):
             is_near = any(each.subject == "odd" and each.shape_distance < WORTH_CLAIMING for each in result.candidates)
-            accepted = is_near and gallery.verify("odd", strangers[row : row + 1]).accepted
+            accepted = is_near and gallery.verify("odd", scans).accepted
             counts.update(tries=1, named=result.subject is not None, accepted=accepted)
         gallery.remove("odd")
     return counts
@@ -61,6 +60,7 @@ def main() -> None:
     parser.add_argument("--people", type=int, default=30, help="ordinary ones in the gallery")
     parser.add_argument("--strangers", type=int, default=40)
     parser.add_argument("--turns", type=int, default=10, help="how many of them are enrolled, one at a time")
+    parser.add_argument("--scans", type=int, default=1, help="of the odd one, and frames of each stranger")
     parser.add_argument("--only", nargs="+", help="the cases whose names hold one of these words")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_intermixed_args()
@@ -78,8 +78,10 @@ def main() -> None:
             if not gallery.path.exists():
                 gallery.enroll(usual.records(ordinary), accept=ANY)
             first = 100_000 * (1 + args.seed) + at * args.strangers
-            faces = load_faces(odd.records(range(first, first + args.strangers)), config.normalize, work).faces
-            counts = trial(gallery, faces[faces.ok], args.turns, name == COPIED)
+            records = odd.records(range(first, first + args.strangers), range(args.scans))
+            faces = load_faces(records, config.normalize, work).faces
+            people = [faces[start : start + args.scans] for start in range(0, len(faces), args.scans)]
+            counts = trial(gallery, [scans for scans in people if scans.ok.all()], args.turns, name == COPIED)
             cells = f"{counts['refused']} of {args.turns}", counts["named"], counts["accepted"], counts["tries"]
             print(f"| {name} | {' | '.join(map(str, cells))} |", flush=True)
 

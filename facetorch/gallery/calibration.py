@@ -15,7 +15,7 @@ from facetorch.gallery.templates import Templates, joined, rows_of
 from facetorch.gallery.updating import Updater
 
 LEAST_PEOPLE, MOST_SCANS = 10, 3000
-MARGIN = 2.5  # over the root of the number of people, in deviations: a tail that is measured on few is uncertain
+UNCERTAINTY = 2.5  # over the root of the number of people, in deviations: a tail that is measured on few is uncertain
 
 
 def usable_templates(
@@ -44,14 +44,16 @@ def measured_tails(templates: Templates, subjects: Sequence[str], texture_weight
     people = numbered(subjects)
     rows = _takes(people).argsort(stable=True)[:MOST_SCANS]  # everybody's first scan before anybody's second
     templates, people = rows_of(templates, rows.tolist()), people[rows]
-    distances = strangers().distances(templates, templates, texture_weight)
+    distances = strangers().distances(templates, templates, texture_weight, with_margin=False)  # or it would cancel
     tails = {}
     for name, needed in ("shape", "shape"), ("fused", "texture"):
         known = distances[needed].isfinite()
         count = len(people[known.any(1)].unique())
         if count >= LEAST_PEOPLE:
             tail = Tail.of(distances[name][(known & (people[:, None] != people)).triu()])
-            tails[name] = Tail(mean=tail.mean - MARGIN * tail.deviation / math.sqrt(count), deviation=tail.deviation)
+            tails[name] = Tail(
+                mean=tail.mean - UNCERTAINTY * tail.deviation / math.sqrt(count), deviation=tail.deviation
+            )
     return tails
 
 

@@ -21,15 +21,19 @@ ROUGHNESS_MM = 0.17, 0.11  # a laser scan has about 0.1, and a Kinect's 0.5
 HIDDEN_SHARE = 0.02, 0.15
 AREA_MM2 = 18_500, 15_500  # a whole face has about 22,000, and a crop of 80 mm 15,000
 SIZE_ERROR = 0.06, 0.14
-TURN_DEG = 0, 60
+IMBALANCE = 0, 0.7  # a yaw of 40 degrees gives about 0.6
+MIDDLE_MM = 70  # above and below the nose tip, where the imbalance is measured
+
+CLEAN, ODD, TURNED = range(3)  # the columns of `conditions`
 
 
 def conditions(faces: Faces) -> Tensor:
-    """[B, 3] in 0..1: how clean each scan is; how odd (covered, cropped or of an unusual size); and how turned."""
+    """[B, 3] in 0..1: how clean each scan is; how odd (doubtful, covered, cropped or missized); and how turned."""
     hidden = _ramp(torch.maximum(*_hidden_shares(faces)), *HIDDEN_SHARE)
     cropped = _ramp(faces.mask.sum((1, 2)) * (faces.pixel_mm / faces.size) ** 2, *AREA_MM2)
-    odd = torch.stack([hidden, cropped, _ramp((faces.size - 1).abs(), *SIZE_ERROR)]).amax(0)
-    turned = _ramp(faces.angles_deg[:, :2].norm(dim=1), *TURN_DEG)
+    missized = _ramp((faces.size - 1).abs(), *SIZE_ERROR)
+    odd = torch.stack([hidden, cropped, missized, faces.doubtful.float()]).amax(0).nan_to_num(1)
+    turned = _ramp(_imbalance(faces), *IMBALANCE)
     return torch.stack([_ramp(_roughness_mm(faces), *ROUGHNESS_MM), odd, turned], 1).nan_to_num(0)
 
 
@@ -49,6 +53,14 @@ def _hidden_shares(faces: Faces) -> tuple[Tensor, Tensor]:
     """How much of the middle of each face is covered, and how much neither its own side nor the other shows."""
     core = _core(faces)
     return faces.covered[:, core].float().mean(1), (~faces.mask[:, core]).float().mean(1)
+
+
+def _imbalance(faces: Faces) -> Tensor:
+    """How much more of one side was seen than of the other. Unlike the head's angles, no file's axes can change it."""
+    side = faces.mask.shape[-1]
+    steps = torch.arange(side, device=faces.device) - side // 2
+    columns = faces.measured[:, steps.abs() * faces.pixel_mm[0] < MIDDLE_MM].sum(1)
+    return ((columns * steps.sign()).sum(1) / columns.sum(1)).abs()
 
 
 def _roughness_mm(faces: Faces) -> Tensor:

@@ -14,7 +14,7 @@ from facetorch.gallery.templates import joined, merged, rows_of
 from facetorch.report.findings import scan_note
 
 MOST_FRAMES = 1000
-UNLIKE = 0.0  # a frame that is no nearer to any other than the average stranger is
+STRANGER_DISTANCE = 0.0  # the average one's; a frame that is further from all the others gets a warning
 MIXED = "these frames seem to show different people; give frames of one person"
 
 
@@ -55,7 +55,7 @@ def decide_together(search: Search, items: Sequence[Item], query: Query) -> Iden
 
     templates = joined(list(frames.values()))
     among = strangers().distances(templates, templates, search.embedder.texture_weight)["fused"]
-    if len(frames) > 1 and (among.fill_diagonal_(torch.inf).amin(1) > UNLIKE).any():
+    if len(frames) > 1 and (among.fill_diagonal_(torch.inf).amin(1) > STRANGER_DISTANCE).any():
         warning = "; ".join(filter(None, [MIXED, warning]))
     found = {name: values[0] for name, values in search.distances(merged(templates)).items()}
     if search.recognizer is not None:

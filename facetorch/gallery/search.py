@@ -17,12 +17,14 @@ from facetorch.gallery.strangers import Tail, strangers
 from facetorch.gallery.templates import Templates, from_bytes
 from facetorch.gallery.updating import Updater
 
-NO_FEATURES = "the method finds nothing to compare in this face; it may need texture"
+NO_FEATURES = "there is nothing to compare in this face: too little of it was found, or the method needs texture"
 SHAPE_DISAGREES = "the distance passes the threshold, but the shape by itself is not like enough"
 # Texture can be copied, or alike for other reasons than the person, so the shape must pass by itself too. It may do so
 # at these multiples of the error rate: for the one person whose texture is nearest, and for all the others together.
-POINTED_AT, THE_REST = 1.5, 0.4
-USUAL_SHIFT, CHANCE_SHIFT = 0.3, 1.5  # in deviations; the second is over the root of the number of people
+RATE_OF_NEAREST, RATE_OF_OTHERS = 1.5, 0.4
+# In deviations, how far a probe's median distance may fall before that counts: as far as ordinary faces' do, and about
+# the standard error of a median, which is the second number over the root of the number of people.
+USUAL_SHIFT, CHANCE_SHIFT = 0.3, 1.5
 LEAST_OTHERS, MOST_SHIFT = 3, 3.0  # or somebody who is enrolled under several names would be locked out
 
 Distances = dict[str, Tensor]  # [P, people], or one probe's [people]: `Strangers.distances`, and perhaps `method`
@@ -134,7 +136,7 @@ class Search:
             threshold, share = query.threshold, tails[kind].share(query.threshold)
         if has_texture and share < 1:
             is_pointed_at = nearest == places[found["texture"][places].nan_to_num(math.inf).argmin()]
-            share *= POINTED_AT * len(places) if is_pointed_at else THE_REST
+            share *= RATE_OF_NEAREST * len(places) if is_pointed_at else RATE_OF_OTHERS
         shape_threshold = tails["shape"].at(share)
         is_near, shape_agrees = candidates[0].distance <= threshold, candidates[0].shape_distance <= shape_threshold
         return Identification(

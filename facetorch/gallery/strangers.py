@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from facetorch.assets import STRANGERS
+from facetorch.gallery.conditions import CLEAN, ODD, TURNED
 from facetorch.gallery.templates import Embeddings, Templates, cosines
 from facetorch.settings import Settings
 
@@ -35,7 +36,7 @@ class Pairs(NamedTuple):
     def of(cls, probes: Embeddings, gallery: Embeddings) -> Self:
         probes = probes.to(gallery.device)
         likeness = cosines(probes, gallery).clamp(-MOST_COSINE, MOST_COSINE).atanh()
-        turn = (probes.conditions[:, 2, None] - gallery.conditions[:, 2]).abs()
+        turn = (probes.conditions[:, TURNED, None] - gallery.conditions[:, TURNED]).abs()
         return cls(likeness, probes.quality.outer(gallery.quality), probes.gain.outer(gallery.gain), turn)
 
 
@@ -45,8 +46,9 @@ def _margin(probes: Tensor, gallery: Tensor) -> Tensor:
     Two odd faces may be odd in the same way. And one person's clean scans are far more alike than a threshold asks, if
     they show the same part of the face. So asking more of those costs little, and keeps out defects that go unnoticed.
     """
-    (clean, odd, _), (other_clean, other_odd, _) = probes.cpu().T[..., None], gallery.cpu().T
-    return MARGIN * (odd.minimum(other_odd) + clean.minimum(other_clean) * (1 - (odd - other_odd).abs()))
+    probes, gallery = probes.cpu()[:, None], gallery.cpu()
+    shared, apart = probes.minimum(gallery), (probes - gallery).abs()
+    return MARGIN * (shared[..., ODD] + shared[..., CLEAN] * (1 - apart[..., ODD]))
 
 
 class Scale(Settings):
@@ -102,10 +104,14 @@ class Strangers(Settings):
     correlation: float  # between the two channels' distances
     tails: dict[str, Tail]  # of `shape`, and of `fused` where a pair has texture
 
-    def distances(self, probes: Templates, gallery: Templates, texture_weight: float) -> dict[str, Tensor]:
+    def distances(
+        self, probes: Templates, gallery: Templates, texture_weight: float, with_margin: bool = True
+    ) -> dict[str, Tensor]:
         """[P, G] for `shape`, `texture` and `fused`. A pair without texture has the same `fused` as `shape`."""
         found = {name: self.scales[name].distances(Pairs.of(probes[name], gallery[name])) for name in probes}
-        shape = found["shape"] = found["shape"] + _margin(probes["shape"].conditions, gallery["shape"].conditions)
+        shape = found["shape"]
+        if with_margin:
+            shape += _margin(probes["shape"].conditions, gallery["shape"].conditions)
         texture = found.setdefault("texture", torch.full_like(shape, torch.nan))
         deviation = math.sqrt(1 + texture_weight**2 + 2 * texture_weight * self.correlation)
         return found | {"fused": ((shape + texture_weight * texture) / deviation).where(texture.isfinite(), shape)}

@@ -77,7 +77,7 @@ def cosines(probes: Embeddings, gallery: Embeddings) -> Tensor:
 class Embedder:
     """Frontal faces to templates, by the learned channels of `method`, less what lies in the `shared` directions."""
 
-    stage_version = 3  # covers the conditions, merging, and the bytes of a template
+    stage_version = 4  # covers the conditions, merging, and the bytes of a template
 
     def __init__(self, method: Method, shared: Mapping[str, Tensor], device: torch.device) -> None:
         self.recognizer, self.shared = Recognizer(method, device), shared

@@ -20,7 +20,7 @@ from facetorch.storage.keys import code_versions, key
 
 log = logging.getLogger(__name__)
 
-AGAIN = "remove that person and enrol them again, or it can never be matched"
+ENROL_AGAIN = "remove that person and enrol them again, or it can never be matched"
 FIT_SCANS, TRAIN_SCANS = 256, 1000  # more teach a method little, so a larger gallery is not refitted for growing
 GROWTH = 1.2
 
@@ -99,7 +99,9 @@ class Updater:
             for row, scan in enumerate(scans):
                 database.put("embeddings", scan.id, to_bytes(rows_of(templates, [row])))
                 if not templates["shape"].present[row]:
-                    log.warning("%s: the stored face of %s shows too little; %s", database.path, scan.source, AGAIN)
+                    log.warning(
+                        "%s: the stored face of %s shows too little; %s", database.path, scan.source, ENROL_AGAIN
+                    )
         _merge_templates(database, {scan.person for scan in (*missing, *changed)})
         if self.needs_features(database):
             self._refit_if_outgrown(database)

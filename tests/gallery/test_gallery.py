@@ -51,11 +51,12 @@ def test_no_tensor_strays_from_a_gpu(tmp_path, method):
         assert gallery.verify("person 3", [probes, probes])
 
 
-def test_a_distance_does_not_depend_on_who_else_is_enrolled(tmp_path):
-    alone, crowd = gallery_of(tmp_path / "alone", [0]), gallery_of(tmp_path / "crowd", range(12))
-    assert [row["person 0"] for row in distances(alone)] == pytest.approx(
-        [row["person 0"] for row in distances(crowd)], abs=0.02
-    )
+@pytest.mark.parametrize("method", [None, TOY])
+def test_the_shapes_distance_does_not_depend_on_who_else_is_enrolled(tmp_path, method):
+    alone, crowd = gallery_of(tmp_path / "alone", [0], method), gallery_of(tmp_path / "crowd", range(12), method)
+    for probe in faces_of([0], 1), faces_of([20]):
+        ours, theirs = (each.verify("person 0", probe).shape_distance for each in (alone, crowd))
+        assert ours == pytest.approx(theirs, abs=0.02)
 
 
 def test_more_scans_and_more_frames_each_bring_a_person_nearer(tmp_path):

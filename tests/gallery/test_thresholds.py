@@ -7,15 +7,16 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
+from scipy.spatial.transform import Rotation
 from torch.nn.functional import normalize as unit
 
 from experiments.rigs import Rig
-from facetorch import Faces, FacetorchError, Gallery, Method
+from facetorch import Faces, FacetorchError, Gallery, Method, Scan
 from facetorch.assets import DESCRIPTOR_WEIGHTS
-from facetorch.datasets.synthetic.scanner import Scanner, Sitting
 from facetorch.gallery.calibration import measured_tails
-from facetorch.gallery.conditions import conditions
+from facetorch.gallery.conditions import CLEAN, TURNED, conditions
 from facetorch.gallery.folder import Folder
+from facetorch.gallery.frontal import renormalized
 from facetorch.gallery.search import Query
 from facetorch.gallery.strangers import MARGIN, Tail, strangers
 from facetorch.gallery.templates import Embeddings, cosines, from_bytes, rows_of, to_bytes
@@ -26,7 +27,12 @@ from facetorch.storage.keys import file_key
 from tests.gallery.people import ANY, FRONTAL, faces_of, found, gallery_of, names, stored
 from tests.gallery.toys import ByParity
 
-RANDOM = torch.Generator().manual_seed(0)
+RANDOM = torch.Generator()
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    RANDOM.manual_seed(0)
 
 
 def embeddings(vectors):
@@ -48,12 +54,12 @@ def test_stored_templates_give_the_cosines_of_the_unrounded_vectors():
     assert cosines(again["texture"], again["texture"]).diagonal().isfinite().equal(vectors[:, 0] > 0)
 
 
-def test_the_turn_is_that_of_the_head_in_the_scan():
-    scanner, sittings = Scanner(resolution=200, turn_deg=50), [Sitting("p", take, "neutral") for take in range(4)]
-    found = conditions(normalize([scanner.read(sitting.name) for sitting in sittings], FRONTAL))[:, 2]
-    assert (60 * found).tolist() == pytest.approx(
-        [np.hypot(*scanner.placement(each)[1][:2]) for each in sittings], abs=7
-    )
+def test_the_turn_is_what_was_seen_whatever_the_files_axes_and_in_a_stored_face_too():
+    frontal, profile = (Rig(defect=defect).records(range(1))[0].read() for defect in ("", "profile"))
+    tilted = Scan.from_arrays(Rotation.from_euler("y", 40, degrees=True).apply(frontal.points))
+    faces = normalize([frontal, tilted, profile], FRONTAL)
+    for each in faces, renormalized(faces, torch.device("cpu")):
+        assert conditions(each)[:, TURNED].tolist() == pytest.approx([0, 0, 1], abs=0.2)
 
 
 def test_only_a_condition_that_both_scans_have_asks_for_more():
@@ -89,12 +95,12 @@ class Decisions:
         gallery = gallery_of(path, [0])
         self.search = Folder(path).read(gallery._search)
 
-    def share_named(self, people, shift=0.0, texture_shift=None):
+    def share_named(self, people, texture_shift=None):
         self.search.subjects, tails, named = names(range(people)), strangers().tails, 0
         for shape, texture in torch.randn(self.SEARCHES, 2, people, generator=torch.Generator().manual_seed(1)):
             texture = texture + (torch.nan if texture_shift is None else texture_shift)
-            fused = tails["fused"].mean + tails["fused"].deviation * (shape + texture) / 2**0.5 + shift
-            shape = tails["shape"].mean + tails["shape"].deviation * shape + shift
+            fused = tails["fused"].mean + tails["fused"].deviation * (shape + texture) / 2**0.5
+            shape = tails["shape"].mean + tails["shape"].deviation * shape
             distances = {"shape": shape, "texture": texture, "fused": fused.where(texture.isfinite(), shape)}
             named += self.search.decide(distances, Query(None, self.RATE, None, 1)).subject is not None
         return named / self.SEARCHES
@@ -116,7 +122,14 @@ def test_texture_that_is_like_everybodys_names_under_twice_the_stated_rate(decis
 
 
 def test_strangers_who_are_like_everybody_meet_a_stricter_threshold(decisions):
-    assert decisions.share_named(300, shift=-3) < 4 * decisions.RATE
+    decisions.search.subjects, distances = names(range(300)), torch.randn(300, generator=RANDOM)
+
+    def threshold(shift):
+        found = {"shape": distances + shift, "fused": distances + shift, "texture": torch.nan * distances}
+        return decisions.search.decide(found, Query(None, 0.01, None, 1)).threshold
+
+    assert threshold(2) == threshold(0.5) == strangers().tails["shape"].at(0.01 / 300)
+    assert threshold(-2) == pytest.approx(threshold(0.5) - 1.7, abs=0.3)
 
 
 @pytest.fixture(scope="module", params=[LEARNED, LATTICE], ids=["learned", "lattice"])
@@ -139,10 +152,10 @@ def test_strangers_are_not_taken_for_somebody_who_shares_their_defect(staff, odd
     assert {result.subject for result in gallery.identify(odd_people[1:])} == {None}
 
 
-def test_an_enrolled_persons_texture_on_a_strangers_shape_is_not_named(staff):
+def test_an_enrolled_persons_texture_on_a_strangers_shape_is_turned_away_by_the_shape(staff):
     gallery, forged = Gallery(staff), replace(faces_of(range(20, 32)), colors=faces_of(range(12)).colors)
     results = gallery.identify(forged)
-    assert sum(result.subject is not None for result in results) <= 1
+    assert {result.subject for result in results} == {None}
     assert any("shape by itself" in result.reason for result in results)
 
 
@@ -160,6 +173,7 @@ def test_another_method_can_turn_a_person_away_but_cannot_name_one(tmp_path):
     gallery.enroll(with_digests(faces_of([1]), 1), "person 1")
     agreeing, opposing = (gallery.verify("person 0", with_digests(faces_of([0], 1), start)) for start in (10, 11))
     assert agreeing and opposing.distance > agreeing.distance
+    assert not gallery.verify("person 0", with_digests(faces_of([0], 1), 11), threshold=agreeing.distance)
     results = gallery.identify(with_digests(faces_of(range(2, 12)), 100))
     assert min(each.method_distance for each in results[0].candidates) < -5
     assert {result.subject for result in results} == {None}
@@ -173,6 +187,14 @@ def test_a_calibration_keeps_the_rate_for_people_who_are_more_alike_than_usual()
     assert list(tails) == ["shape"]
     assert 0.001 < (distances < tails["shape"].at(0.01)).float().mean() <= 0.01
     assert (distances < strangers().tails["shape"].at(0.01)).float().mean() > 0.1
+
+
+def test_a_calibration_on_clean_scans_keeps_their_margin():
+    plain = embeddings(torch.randn(20, 60, generator=RANDOM))
+    clean = replace(plain, conditions=plain.conditions.index_fill(1, torch.tensor(CLEAN), 1))
+    assert measured_tails({"shape": clean}, names(range(20)), 1) == measured_tails(
+        {"shape": plain}, names(range(20)), 1
+    )
 
 
 def test_calibrating_changes_the_thresholds_keeps_no_face_and_can_be_undone(tmp_path):
