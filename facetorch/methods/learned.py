@@ -28,10 +28,10 @@ class LearnedChannel(Channel):
 
     weights: Path | None = None  # from `facetorch train`; None for the shipped ones
 
-    stage_version: ClassVar[int] = 1  # covers the shipped weights
+    stage_version: ClassVar[int] = 2  # covers the shipped weights
     default_pose: ClassVar[Pose] = "template"
     store_features: ClassVar[bool] = True
-    typical_impostors: ClassVar[tuple[float, float] | None] = (0.85, 0.15)
+    typical_impostors: ClassVar[tuple[float, float] | None] = (0.79, 0.14)  # on RAP3DF's first part
 
     def load(self, device: torch.device, /) -> Descriptor:
         descriptors = load_for_inference(Descriptors, self.weights or DESCRIPTOR_WEIGHTS, device)
@@ -60,7 +60,7 @@ class LearnedChannel(Channel):
 
     def reliability(self, features: Features, /) -> Tensor:
         """From the embedding's length, which falls with noise and with what was not seen."""
-        return (features.values.float().flatten(1).norm(dim=1) / USUAL_LENGTH) ** 2
+        return (features.values.float().flatten(1).norm(dim=1) / USUAL_LENGTH) ** 3
 
     def trained_on(self) -> TrainedOn:
         return TrainedOn.read(self.weights or DESCRIPTOR_WEIGHTS)
@@ -78,7 +78,7 @@ class LearnedTextureChannel(LearnedChannel):
     """Texture."""
 
     needs_texture: ClassVar[bool] = True
-    typical_impostors: ClassVar[tuple[float, float] | None] = (0.8, 0.15)
+    typical_impostors: ClassVar[tuple[float, float] | None] = (0.74, 0.14)
 
 
 LEARNED = Method(shape=LearnedChannel(), texture=LearnedTextureChannel(), t_norm=True)
