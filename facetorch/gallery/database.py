@@ -196,6 +196,10 @@ class Database:
             raise damaged(self.path, " ".join(finding.split()))
         for scan in self.scans:
             self.face_file(scan)
+        if self.ids("faces") - {scan.id for scan in self.scans}:
+            raise damaged(self.path, "a row of its scans is missing")
+        if self.setting("embedder") and self.ids("templates") != {scan.person for scan in self.enrolled}:
+            raise damaged(self.path, "its templates are not those of its people", REFIT)
         tables: dict[Table, str] = {"settings": BACKUP, "frontal_faces": BACKUP, "embeddings": REFIT, "features": REFIT}
         for table, advice in tables.items():
             for key in self.ids(table):
