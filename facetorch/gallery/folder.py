@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 INDEX, DATABASE = "index.json", "gallery.sqlite"  # the index only gives the format, in a way that every release reads
 BUSY_S = 300  # how long a commit and a reader wait for each other
+CUT_SHORT = "a change was cut short, and only writing undoes it; run `facetorch people` on it where it is writable"
 SYSTEM_ERRORS = {  # SQLite's other errors mean damage
     sqlite3.SQLITE_FULL: errno.ENOSPC,
     sqlite3.SQLITE_IOERR: errno.EIO,
@@ -35,7 +36,7 @@ SYSTEM_ERRORS = {  # SQLite's other errors mean damage
 }
 
 
-class _UnfinishedCommit(Exception):
+class _UnfinishedCommit(FacetorchError):
     """The database is half written, by a writer that was killed or whose locks do not show from here."""
 
 
@@ -59,10 +60,7 @@ class Folder:
                     return work(database)
             except _UnfinishedCommit:
                 if not os.access(self.path, os.W_OK):
-                    raise FacetorchError(
-                        f"{self.path}: a change was cut short, and cannot be undone without writing; "
-                        "run `facetorch people` on it once where it is writable"
-                    ) from None
+                    raise
                 with locked(self.path):
                     self._clear_up()
             except (DamagedGallery, OSError):
@@ -78,6 +76,9 @@ class Folder:
             self.path.chmod(0o700)
         with locked(self.path) as lock:
             self._clear_up()
+            if not self.exists():  # empty at first, so that `remove` finds it and clears up after a kill
+                with self._in_a_copy(None, lock):
+                    pass
             index = self._index()
             is_current = index is not None and index["facetorch_gallery"] == FORMAT
             in_place = is_current and not large and self._has_locks()
@@ -147,7 +148,7 @@ class Folder:
         except sqlite3.DatabaseError as error:
             code = getattr(error, "sqlite_errorcode", 0)
             if code == sqlite3.SQLITE_READONLY_ROLLBACK:
-                raise _UnfinishedCommit from error
+                raise _UnfinishedCommit(f"{self.path}: {CUT_SHORT}") from error
             if code % 256 in SYSTEM_ERRORS:
                 raise OSError(SYSTEM_ERRORS[code % 256], str(error), str(self.file)) from error
             raise damaged(self.path, str(error)) from error
@@ -166,7 +167,7 @@ class Folder:
             return
         has_locks = self._has_locks()
         if not has_locks and self.journal.exists():
-            raise _UnfinishedCommit
+            raise _UnfinishedCommit(f"{self.path}: {CUT_SHORT}")
         with self._connection(self.file, "mode=ro" if has_locks else "immutable=1") as sql:
             sql.execute("BEGIN")
             yield self._opened(sql)

@@ -78,6 +78,15 @@ def test_a_crash_at_any_step_leaves_the_old_gallery_or_the_new(gallery, tmp_path
         assert set(stored(survivor)) == {"index.json", "gallery.sqlite"}
 
 
+def test_a_removal_deletes_what_a_crash_in_the_first_enrolment_left(tmp_path):
+    with Folder(tmp_path / "g").writing(large=True):
+        copy = shutil.copytree(tmp_path / "g", tmp_path / "killed", ignore=shutil.ignore_patterns(".lease*"))
+    assert list(copy.glob(".*.partial"))
+    with pytest.raises(FacetorchError, match="nobody is enrolled as"):
+        Gallery(copy).remove("person 0")
+    assert set(stored(Gallery(copy))) == {"index.json", "gallery.sqlite"}
+
+
 @pytest.fixture
 def half_written(gallery, tmp_path):
     """As a writer leaves it who is killed during the commit: the database has changed, and the journal undoes that."""
@@ -103,7 +112,15 @@ def test_a_reader_who_cannot_write_says_so(half_written, monkeypatch):
         subjects(half_written)
 
 
-def test_a_full_disk_changes_nothing_and_does_not_stop_a_removal(gallery, monkeypatch):
+def test_a_database_that_is_read_only_after_a_cut_short_commit_says_so(half_written, monkeypatch):
+    connect = sqlite3.connect
+    monkeypatch.setattr(sqlite3, "connect", lambda at, *a, **k: connect(at.replace("=rw", "=ro"), *a, **k))
+    for use in Gallery.people, Gallery.refit:
+        with pytest.raises(FacetorchError, match="cut short"):
+            use(Gallery(half_written))
+
+
+def test_a_database_that_cannot_grow_refuses_an_enrolment_whole_and_allows_a_removal(gallery, monkeypatch):
     before = stored(gallery)
     pages = len(before["gallery.sqlite"]) // 1024
     on_connecting(monkeypatch, lambda connection: connection.execute(f"PRAGMA max_page_count = {pages + 20}"))
@@ -170,6 +187,8 @@ def test_readers_go_on_during_a_change(gallery, large):
         "UPDATE faces SET content = zeroblob(length(content)) WHERE id = 3",
         "UPDATE settings SET content = x'00' WHERE id = 'recipe'",
         "DELETE FROM faces WHERE id = 1",
+        "DELETE FROM scans WHERE id = 2",
+        "DELETE FROM templates WHERE id = 2",
         "DROP TABLE templates",
         lambda content: content[: len(content) // 2],
         lambda content: content[::-1],
