@@ -129,5 +129,5 @@ def _check_agree(group: str, stored: Settings, given: Settings) -> None:
     ours, theirs = (flatten({group: plain(settings)}) for settings in (stored, given))
     free = [f"normalize.{name}" for name in ABOUT_FILES]
     for key in differing(ours, theirs):
-        if key not in free:
+        if key not in free and ours.get(key) != theirs.get(key):  # a channel that is None is one that is left out
             raise FacetorchError(f"it was made with {key}={ours.get(key)}, not {theirs.get(key)}; {ADVICE}")

@@ -8,10 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from facetorch import FacetorchError
+from facetorch import FacetorchError, Method
 from facetorch.gallery import Gallery, format1
 from facetorch.gallery.database import FORMAT
-from tests.gallery.people import contents, scan_of, stored
+from facetorch.gallery.recipe import Recipe, Setup
+from facetorch.methods.gervei import TwoDPCA
+from facetorch.storage.keys import plain
+from tests.gallery.people import FRONTAL, contents, scan_of, stored
 
 ZOE = "Zo\u00eb / no texture"
 
@@ -106,3 +109,13 @@ def test_names_that_format_1_stored_with_other_spaces_are_one_person(tmp_path):
     (gallery.path / "index.json").write_text(json.dumps(whole))
     assert listing(gallery) == [("Ann B", 2, 1, 0)]
     assert gallery.remove("Ann\u202fB") == 2
+
+
+def test_a_method_of_one_channel_agrees_with_itself_as_format_1_stored_it():
+    method = Method(shape=TwoDPCA())
+    then = {"_target_": "facetorch.methods.method.Method", "shape": plain(method.shape), "texture": None}
+    recipe = Setup.new(method, FRONTAL, None).recipe("", None)
+    recipe = Recipe(**recipe.model_dump() | {"method": then | {"fusions": ["fused"]}})
+    assert Setup.stored(recipe, method).method is method
+    with pytest.raises(FacetorchError, match=r"made with method.*texture"):
+        Setup.stored(recipe, Method(shape=TwoDPCA(), texture=TwoDPCA()))
