@@ -16,7 +16,8 @@ from facetorch.devices import batch_size, full_precision, in_batches
 from facetorch.face import Features
 from facetorch.matching.inputs import LARGEST
 
-SAMPLES = 64, 256  # the fewest and most features of each side
+SAMPLES = 64, 1024  # the fewest and most features of each side that give the axes
+MOST_TRIED = 256  # of those, on which each width is tried
 RADIUS = 16000  # no short vector is longer, so int16 and float16 hold them, and int32 their products
 # The remainder's length comes from a difference of squares, good to 1e-5 of RADIUS². Above this floor, that and the
 # projection's rounding move two short vectors apart by less than SLACK.
@@ -82,8 +83,8 @@ Kernel = Callable[[Shortener, Tensor, int], Tensor]
 @full_precision()
 def bounded_sums(kernel: Kernel, costs: Costs, a: Features, b: Features, pairs: Tensor, best: int) -> Tensor:
     """Run `kernel` on `pairs` [2, N] at the cheapest width, and again at full width where that was a bad guess."""
-    count = min(max(pairs.shape[1] // 4, SAMPLES[0]), SAMPLES[1])  # a small call cannot repay a long search
-    left, right = _sample(a, count), _sample(b, count)
+    count = min(max(4 * math.isqrt(pairs.shape[1]), SAMPLES[0]), SAMPLES[1])  # a small call cannot repay a long search
+    left, right = _sample(a, 0, count), _sample(b, count, count)  # unlike each other, even if the sides are equal
     sample = torch.cat([left, right])
     centre = sample.mean(0)
     lengths = (sample - centre).norm(dim=1).sort().values.tolist()
@@ -102,11 +103,11 @@ def bounded_sums(kernel: Kernel, costs: Costs, a: Features, b: Features, pairs: 
     return sums
 
 
-def _sample(side: Features, count: int) -> Tensor:
+def _sample(side: Features, first: int, count: int) -> Tensor:
     """Up to `count` valid features from all over the faces, [S, D]. Golden-ratio steps fall in with no period."""
     valid = side.mask.flatten().nonzero()[:, 0]
     if len(valid) > count:
-        places = torch.arange(count, device=side.device, dtype=torch.float64) * (math.sqrt(5) - 1) / 2
+        places = torch.arange(first, first + count, device=side.device, dtype=torch.float64) * (math.sqrt(5) - 1) / 2
         valid = valid[(places.frac() * len(valid)).long().unique()]
     sample = side.values.flatten(0, 1).index_select(0, valid)
     return sample.masked_fill_(~(sample.abs() < LARGEST), 0)  # a kernel that checks the values has yet to see them
@@ -124,10 +125,9 @@ def cheapest_shortener(
     choice, least = whole, entries * depth
     if not widths or pairs * least < 2 * costs.search * depth:
         return whole
-    if b is a:
-        left, right = left[::2], left[1::2]
+    axes = rough_axes(whole(torch.cat([left, right])), widths[-1])
+    left, right = (side[:: math.ceil(len(side) / MOST_TRIED)] for side in (left, right))
     whole_left, whole_right = whole(left), whole(right)
-    axes = rough_axes(torch.cat([whole_left, whole_right]), widths[-1])
     true = torch.cdist(whole_left, whole_right)
     # Patches take about 1.5 rows' minima for a pick. A row's minimum is larger among fewer columns.
     last_pick = true.amin(1).quantile(min(1.5 * best / min(height, columns) * math.sqrt(len(right) / columns), 0.95))

@@ -16,7 +16,7 @@ from facetorch.matching.cpu_kernel import Rules, Scratch, Side, match_pairs
 from facetorch.matching.cpu_short import Projection, Short, shorten
 from facetorch.matching.inputs import FEW_FACES
 
-COSTS = Costs(widths=(16, 32, 48, 64), search=1.2e6, project=1.8, refine=23, visit=6000, banded=True)
+COSTS = Costs(widths=(16, 32, 48, 64), search=1.2e6, project=1.8, refine=14, visit=4000, banded=True)
 STREAMED_WIDTHS = 2  # of the narrowest: projecting a face for a few pairs never repays more
 
 

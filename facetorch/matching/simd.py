@@ -107,8 +107,8 @@ def store(builder: ir.IRBuilder, array: ir.Value, position: ir.Value, vector: ir
 
 @_operation(lambda array, position: types.none)
 def prefetch(builder: ir.IRBuilder, array: ir.Value, position: ir.Value) -> None:
-    """Start to load a position, which may lie outside the array, into the second-level cache."""
-    _call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.gep(array, [position]), _I32(0), _I32(2), _I32(1))
+    """Start to load a position, which may lie outside the array, into the first-level cache."""
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.gep(array, [position]), _I32(0), _I32(3), _I32(1))
 
 
 @_operation(Vector)
@@ -140,11 +140,6 @@ def minimum(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
 @_operation(lambda a, b: a)
 def maximum(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
     return builder.select(builder.icmp_signed(">", a, b), a, b)
-
-
-@_operation(lambda vector: types.int32)
-def smallest(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
-    return _call(builder, f"llvm.vector.reduce.smin.v{LANES}i32", _I32, vector)
 
 
 @_operation(lambda vector: types.int32)

@@ -61,6 +61,12 @@ def test_only_features_that_compress_are_shortened(calls):
     assert {width for width, _ in calls} == {648}
 
 
+def test_faces_against_their_own_copies_are_not_taken_for_features_that_compress(calls):
+    faces = noise(6, 300, 648)
+    match(faces, faces.clone())
+    assert {width for width, _ in calls} == {648}
+
+
 def test_pairs_that_the_axes_do_not_suit_are_done_again_at_full_width(calls):
     a, b = smooth(16, 200, 400), smooth(16, 200, 400, seed=1)
     a[3], b[5] = 3 * noise(200, 400, seed=2), 3 * noise(200, 400, seed=3)
