@@ -1,5 +1,8 @@
 """`facetorch embed` and `facetorch.embed`."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -44,6 +47,11 @@ def test_rows_follow_the_datas_order_and_come_from_the_cache(study, cache, monke
     monkeypatch.setattr(LearnedChannel, "describe", None)
     again = facetorch.embed([records[1], records[0], records[1]], cache=cache)
     np.testing.assert_equal(again["shape"], first["shape"][[1, 0, 1]])
+
+
+def test_the_command_imports_no_mesh_library():
+    code = "import sys, facetorch.cli.interop; sys.exit('trimesh' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_only_its_own_file_is_replaced(study, command, tmp_path, capsys):
