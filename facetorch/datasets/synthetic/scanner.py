@@ -103,9 +103,10 @@ class Scanner(Settings):
 
 def _above_collar(head: Head) -> Head:
     """ICT-FaceKit's heads are busts, whose shoulders would turn with them and show through the shirt."""
-    triangles = head.mesh.triangles
-    kept = (head.places[:, 1] > COLLAR_MM)[triangles].any(1)
-    return replace(head, mesh=replace(head.mesh, triangles=triangles[kept]))
+    triangles, is_above = head.mesh.triangles, head.places[:, 1] > COLLAR_MM
+    if is_above.all():
+        return head
+    return replace(head, mesh=replace(head.mesh, triangles=triangles[is_above[triangles].any(1)]))
 
 
 def _bystander(model: HeadModel, near: np.ndarray, random: Generator) -> scenes.Person:
