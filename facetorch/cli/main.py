@@ -34,16 +34,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     # OpenMP's threads spin by default, which is many times slower on cores that anything else is using.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     logging.basicConfig(format="facetorch: warning: %(message)s")
+    usual_thresholds = gc.get_threshold()
     if argv is None:  # the process is the command's own
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         warnings.formatwarning = lambda message, *_: f"facetorch: warning: {message}\n"
         # torch and numba make many lasting objects, which the collector would search again and again.
         atexit.register(gc.freeze)
-        if name in QUICK:
-            gc.set_threshold(200_000)
+        gc.set_threshold(200_000)
     try:
         args = COMMANDS[name].parse(words[1:])
         run = getattr(import_module(f"facetorch.cli.{COMMANDS[name].module}"), name)
+        if argv is None and name not in QUICK:  # from here on, garbage may hold tensors
+            gc.freeze()
+            gc.set_threshold(*usual_thresholds)
         torch, cores = sys.modules.get("torch"), allowed_cores()
         if torch and cores and cores < torch.get_num_threads():  # it counts the whole machine's
             torch.set_num_threads(cores)
