@@ -108,7 +108,9 @@ def _labels(record: Record, file: str) -> dict[str, str]:
 def _files(face: Faces, formats: Sequence[Format]) -> Iterator[tuple[str, bytes]]:
     """The end of each file's name, with its content. The first file is the one to read the face from."""
     if "ply" in formats:
-        yield ".ply", mesh(face).export(file_type="ply")
+        from trimesh.exchange.ply import export_ply
+
+        yield ".ply", export_ply(mesh(face))
     if "png" in formats:
         mask = face.mask[0].numpy()
         depth = (face.depth[0] / DEPTH_STEP_MM + NOSE_VALUE).round().clamp(1, 65534).numpy().astype(np.uint16)
