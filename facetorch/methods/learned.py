@@ -1,9 +1,10 @@
 """The learned method: one embedding of a face's shape and one of its texture, from networks that need no gallery."""
 
 from pathlib import Path
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import torch
+from pydantic import AfterValidator
 from torch import Tensor
 from torch.nn.functional import normalize as unit
 
@@ -18,6 +19,7 @@ from facetorch.methods.method import Method
 from facetorch.networks.descriptor import CELLS, Descriptor, Descriptors, cell_places
 from facetorch.networks.trained_on import TrainedOn
 from facetorch.networks.weights import load_for_inference
+from facetorch.storage.files import absolute
 
 USUAL_LENGTH = 0.78  # of the embedding of a depth camera's frontal scan
 WORKING_BYTES = 2 << 20  # for each face that is described
@@ -26,7 +28,7 @@ WORKING_BYTES = 2 << 20  # for each face that is described
 class LearnedChannel(Channel):
     """Shape. Its features are the embedding, cut into its cells: [B, 60, 16], masked where a cell was not seen."""
 
-    weights: Path | None = None  # from `facetorch train`; None for the shipped ones
+    weights: Annotated[Path, AfterValidator(absolute)] | None = None  # None for the shipped ones
 
     stage_version: ClassVar[int] = 2  # covers the shipped weights
     default_pose: ClassVar[Pose] = "template"

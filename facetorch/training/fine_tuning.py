@@ -57,7 +57,8 @@ class FineTuning(DescriptorTask):
         scans = self._read(runtime)
         subjects = [subject for subject, own in scans.items() for _ in own]
         known = earlier.people_among(subjects, [scan.digest for own in scans.values() for scan in own])
-        new = sorted(scans.keys() - known, key=lambda subject: key(self.seed, subject))
+        namesakes = earlier.names_among(scans)  # they may be the same people, so they are held out last
+        new = sorted(scans.keys() - known, key=lambda subject: (subject in namesakes, key(self.seed, subject)))
         if len(new) < LEAST_HELD_OUT:
             raise FacetorchError(
                 f"{self.data}: {self.weights} was trained on all but {len(new)} of these people, "
