@@ -34,6 +34,9 @@ from facetorch.storage.keys import file_key
 CHANNELS = ("shape", "texture")
 DIRECTIONS = 4
 FROM_REAL_PEOPLE = ("mean", "mean_by_turn", "log_deviation", "log_deviation_by_turn")
+# Merging scans spreads real strangers' likeness as about this power of the gain: 0.3 in the bulk, and 0.6 in the tail.
+# Simulated strangers show no such effect.
+SPREAD_BY_GAIN = 0.6
 PEOPLE, TAKES = 16, 3  # in each group; only groups without a defect have more than one take
 PLAIN_GROUPS, BUILT_IN_GROUPS = 12, 6
 
@@ -106,6 +109,7 @@ def measure(groups: Sequence[Group], real: Group) -> tuple[Strangers, dict[str, 
     groups, scales = list(map(with_mergers, groups)), {}
     for name in CHANNELS:
         simulated = fitted(Scale(log_deviation=-2), list(Scale.model_fields), impostor_pairs(groups, name))
+        simulated = simulated.model_copy(update={"log_deviation_by_gain": SPREAD_BY_GAIN})
         scales[name] = fitted(simulated, FROM_REAL_PEOPLE, impostor_pairs([real], name))
     pairs = {name: Pairs.of(part, part) for name, part in real[0].items()}
     both = torch.stack([impostors(real, scales[name].distances(pairs[name])) for name in CHANNELS])

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from facetorch.devices import full_precision
 from facetorch.face import Batch, Faces
-from facetorch.gallery.conditions import conditions
+from facetorch.gallery.conditions import TURNED, conditions
 from facetorch.methods.method import Method
 from facetorch.methods.recognizer import Recognizer
 from facetorch.storage.keys import key, settings_key, tensors_key
@@ -47,7 +47,9 @@ class Embeddings(Batch):
         weights = (self.quality**2 / self.quality.square().sum().clamp(min=TINY))[None]
         mean = weights @ (self.vectors / self.length.clamp(min=1)[:, None])
         gain = 1 / mean.norm(dim=1).clamp(min=TINY)
-        return Embeddings.of(mean, weights @ self.quality, gain, weights @ self.conditions)
+        found = weights @ self.conditions
+        found[:, TURNED] = self.conditions[:, TURNED].min()  # together they show at least what the most frontal does
+        return Embeddings.of(mean, weights @ self.quality, gain, found)
 
 
 Templates = dict[str, Embeddings]  # by channel: `shape`, and perhaps `texture`
@@ -77,7 +79,7 @@ def cosines(probes: Embeddings, gallery: Embeddings) -> Tensor:
 class Embedder:
     """Frontal faces to templates, by the learned channels of `method`, less what lies in the `shared` directions."""
 
-    stage_version = 4  # covers the conditions, merging, and the bytes of a template
+    stage_version = 5  # covers the conditions, merging, and the bytes of a template
 
     def __init__(self, method: Method, shared: Mapping[str, Tensor], device: torch.device) -> None:
         self.recognizer, self.shared = Recognizer(method, device), shared
