@@ -9,6 +9,8 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
+from facetorch.jit import exact_jit
+
 Array = NDArray[np.float32]
 
 # fmt: off
@@ -66,7 +68,18 @@ WIDEST_Z_MM = -125  # where each section is widest
 
 def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """`a @ b` without BLAS, whose rounding varies with its threads; a scan's exact points seed its random choices."""
-    return np.einsum("ij,jk->ik", a, np.ascontiguousarray(b))
+    total = np.zeros((len(a), b.shape[1]), np.result_type(a, b))
+    _add_product(np.ascontiguousarray(a, total.dtype), np.ascontiguousarray(b, total.dtype), total)
+    return total
+
+
+@exact_jit
+def _add_product(a: np.ndarray, b: np.ndarray, total: np.ndarray) -> None:
+    for i in range(len(a)):
+        for j in range(len(b)):
+            factor = a[i, j]
+            for k in range(b.shape[1]):
+                total[i, k] += factor * b[j, k]
 
 
 def sculpt(sections: Array, features: Array) -> Array:
