@@ -56,13 +56,13 @@ class LearnedChannel(Channel):
     @checked
     @full_precision()
     def compare(self, probes: Features, gallery: Features, /) -> Tensor:
-        """1 minus the cosine."""
-        distances = 1 - _directions(probes) @ _directions(gallery).T
-        return distances.where(probes.mask.any(1)[:, None] & gallery.mask.any(1), torch.nan)
+        """1 minus the cosine; NaN for a face without an embedding."""
+        left, right = _embeddings(probes), _embeddings(gallery)
+        return 1 - left @ right.T / (left.norm(dim=1)[:, None] * right.norm(dim=1))  # 0 / 0 is NaN
 
     def reliability(self, features: Features, /) -> Tensor:
         """From the embedding's length, which falls with noise and with what was not seen."""
-        return (features.values.float().flatten(1).norm(dim=1) / USUAL_LENGTH) ** 3
+        return (_embeddings(features).norm(dim=1) / USUAL_LENGTH) ** 3
 
     def trained_on(self) -> TrainedOn:
         return TrainedOn.read(self.weights or DESCRIPTOR_WEIGHTS)
@@ -73,7 +73,7 @@ class LearnedChannel(Channel):
 
     def cell_scores(self, a: Features, b: Features) -> Tensor:
         """For one face in each, what each cell of `locate` adds to their cosine; 0 where either was not seen."""
-        return (_directions(a) * _directions(b)).view(CELLS, -1).sum(1)
+        return (unit(_embeddings(a)) * unit(_embeddings(b))).view(CELLS, -1).sum(1)
 
 
 class LearnedTextureChannel(LearnedChannel):
@@ -86,5 +86,5 @@ class LearnedTextureChannel(LearnedChannel):
 LEARNED = Method(shape=LearnedChannel(), texture=LearnedTextureChannel(), t_norm=True)
 
 
-def _directions(features: Features) -> Tensor:
-    return unit(features.values.float().flatten(1))
+def _embeddings(features: Features) -> Tensor:
+    return features.values.float().flatten(1)
