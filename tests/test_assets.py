@@ -2,17 +2,9 @@
 
 import pytest
 
-from facetorch.assets import lattice_prior, mean_face, reference_scans
-from facetorch.normalize import Normalize, normalize
+from facetorch.assets import lattice_prior, mean_face
 
 
 def test_the_mean_face_and_the_prior_are_the_releases():
     assert mean_face().digest == 8733772148746201193
     assert float(lattice_prior().depth.double().mean()) == pytest.approx(-47.7567991319, abs=1e-9)
-
-
-def test_the_reference_scans_are_textured_faces_of_different_people():
-    scans = reference_scans()
-    assert len({scan.digest for scan in scans}) == 48
-    faces = normalize(scans[::8], Normalize(pose="template"))
-    assert faces.ok.all() and faces.textured.all()

@@ -44,7 +44,7 @@ class LatticeChannel(Channel):
     stage_version: ClassVar[int] = 1
     default_pose: ClassVar[Pose] = "template"
     store_features: ClassVar[bool] = True
-    typical_impostors: ClassVar[tuple[float, float] | None] = (0.68, 0.07)  # measured on `assets.reference_scans`
+    typical_impostors: ClassVar[tuple[float, float] | None] = (0.68, 0.07)  # measured on 48 synthetic people
 
     @checked
     @full_precision()

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from facetorch import Method, Recognizer, Scan
-from facetorch.assets import lattice_prior, reference_scans
+from facetorch.assets import lattice_prior
 from facetorch.datasets import Auto, Record
 from facetorch.datasets.synthetic.scanner import Scanner
 from facetorch.degrade import Degrade, degrade
@@ -90,8 +90,14 @@ def scanning():
     return {f"take {take}": moments(record.read()) for take, record in enumerate(records)}
 
 
+def two_scans():
+    """Of synthetic people, frozen so that a change to the scanner does not look like one to a later stage."""
+    with np.load(HERE / "two_scans.npz") as stored:
+        return [Scan(*(torch.from_numpy(stored[f"{name}{at}"]) for name in ("points", "colors"))) for at in range(2)]
+
+
 def normalising():
-    outputs, scans = {}, reference_scans()[:2]
+    outputs, scans = {}, two_scans()
     for pose in "hotelling", "template", "otsu":
         faces = normalize(scans, Normalize(pose=pose))
         middle = slice(faces.depth.shape[1] // 2 - 32, faces.depth.shape[1] // 2 + 32)
@@ -108,7 +114,7 @@ def sitting():
 
 
 def degrading():
-    scan, outputs = reference_scans()[0], {}
+    scan, outputs = two_scans()[0], {}
     for settings in (
         {"noise_mm": 9},
         {"spacing_mm": 5},

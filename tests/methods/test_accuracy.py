@@ -33,7 +33,7 @@ def hard_faces(pose):
     ("make", "pose", "floors"),
     [
         (lambda: LATTICE, "template", {"shape": (0.93, 0.98), "texture": (0.95, 0.99), "fused": (0.97, 0.995)}),
-        (lambda: LEARNED, "template", {"shape": (0.9, 0.98), "texture": (0.5, 0.8), "fused": (0.9, 0.98)}),
+        (lambda: LEARNED, "template", {"shape": (0.95, 0.99), "texture": (0.93, 0.99), "fused": (0.97, 0.995)}),
         (lambda: MIAN, "hotelling", {"shape": (0.62, 0.72), "texture": (0.6, 0.8), "fused": (0.77, 0.86)}),
         (TwoDPCA, "otsu", {"shape": (0.29, 0.73)}),
         (TwoDPCA, "template", {"shape": (0.33, 0.75)}),
