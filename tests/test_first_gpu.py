@@ -158,7 +158,7 @@ def test_a_whole_evaluation_survives_autocast():
 
 def test_a_gallerys_merged_template_survives_autocast():
     numbers = torch.rand(3, 100, generator=torch.Generator().manual_seed(0))
-    scans = Embeddings.of(numbers - 0.5, numbers[:, 0], torch.ones(3), numbers[:, :2])
+    scans = Embeddings.of(numbers - 0.5, numbers[:, 0], torch.ones(3), numbers[:, :3])
     with mixed_precision():
         found = scans.merged()
     torch.testing.assert_close(found.tensors(), scans.merged().tensors(), rtol=0, atol=0)

@@ -78,7 +78,7 @@ def test_cache_folders_are_absolute(monkeypatch):
 @pytest.mark.parametrize("typed", ["~/mine/w.safetensors", "modèle 2.safetensors", "runs/seed=1/w.safetensors"])
 def test_a_file_of_weights_needs_no_quotes(typed):
     config = load_config(["method=learned", f"method.shape.weights={typed}"])
-    assert config.method.shape.weights == Path(typed).expanduser()
+    assert config.method.shape.weights == Path(typed).expanduser().absolute()
 
 
 def test_a_path_that_looks_like_a_setting_is_a_path(tmp_path, monkeypatch):
