@@ -21,6 +21,11 @@ class Points(Batch):
     mask: Tensor  # [B, K] bool
 
 
+def pixel_size_mm(faces: Faces) -> float:
+    """That of every face in a batch; 1 if it has none."""
+    return float(faces.pixel_mm[0]) if len(faces) else 1.0
+
+
 def for_each_face(faces: Faces, xy_mm: Tensor) -> Tensor:
     """Places [K, 2] or [B or 1, K, 2] as [B, K, 2], with the faces' dtype and device."""
     if xy_mm.ndim < 2 or xy_mm.shape[-1] != 2 or xy_mm.shape[:-2] not in ((), (1,), (len(faces),)):

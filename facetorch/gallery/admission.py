@@ -15,6 +15,7 @@ from facetorch.gallery.results import Enrolment, findings_of
 from facetorch.gallery.search import Query, Search
 from facetorch.gallery.templates import from_bytes, rows_of, to_bytes
 from facetorch.gallery.updating import Updater
+from facetorch.report.findings import joined_warnings
 from facetorch.report.formats import printable
 
 COMPARED_AT_ONCE = 64  # new scans, with everybody
@@ -102,4 +103,4 @@ def matches(database: Database, search: Search, new: Sequence[StoredScan], rate:
 
 def with_match(outcome: Enrolment, other: str) -> Enrolment:
     warning = f"it matches {other!r}; if that is the same person, remove one of the two names"
-    return replace(outcome, matches=other, warning="; ".join(filter(None, [outcome.warning, warning])))
+    return replace(outcome, matches=other, warning=joined_warnings(outcome.warning, warning))

@@ -11,7 +11,7 @@ from facetorch.gallery.results import Identification, findings_of
 from facetorch.gallery.search import Query, Search
 from facetorch.gallery.strangers import strangers
 from facetorch.gallery.templates import joined, merged, rows_of
-from facetorch.report.findings import scan_note
+from facetorch.report.findings import joined_warnings, scan_note
 
 MOST_FRAMES = 1000
 STRANGER_DISTANCE = 0.0  # the average one's; a frame that is further from all the others gets a warning
@@ -56,7 +56,7 @@ def decide_together(search: Search, items: Sequence[Item], query: Query) -> Iden
     templates = joined(list(frames.values()))
     among = strangers().distances(templates, templates, search.embedder.texture_weight)["fused"]
     if len(frames) > 1 and (among.fill_diagonal_(torch.inf).amin(1) > STRANGER_DISTANCE).any():
-        warning = "; ".join(filter(None, [MIXED, warning]))
+        warning = joined_warnings(MIXED, warning)
     found = {name: values[0] for name, values in search.distances(merged(templates)).items()}
     if search.recognizer is not None:
         found["method"] = torch.stack([each["method"] for each in by_method.values()]).nanmean(0)

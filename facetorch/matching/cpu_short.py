@@ -64,7 +64,7 @@ class Projection(NamedTuple):
     def of(cls, shortener: Shortener, features: int) -> Self:
         depth = len(shortener.centre)
         given = shortener.centre.new_zeros(depth, 0) if shortener.axes is None else shortener.axes
-        panels, width = padded(given.shape[1]) // LANES, given.shape[1] or depth
+        panels, width = padded(given.shape[1]) // LANES, shortener.width
         axes = aligned(torch.float32, panels, depth, LANES)
         for panel, part in zip(axes, given.split(LANES, 1), strict=False):
             panel[:, : part.shape[1]] = part.numpy()

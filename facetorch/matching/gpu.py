@@ -32,8 +32,7 @@ def pair_sums(a: Features, b: Features, pairs: Tensor, best: int, costs: Costs =
 
     def kernel(shortener: Shortener, pairs: Tensor, patience: int) -> Tensor:
         (_, height, depth), width = a.values.shape, b.values.shape[1]
-        short = depth if shortener.axes is None else shortener.axes.shape[1]
-        self_check(a.device, height, width, depth, triton.cdiv(short, SHORT_MULTIPLE) * SHORT_MULTIPLE)
+        self_check(a.device, height, width, depth, triton.cdiv(shortener.width, SHORT_MULTIPLE) * SHORT_MULTIPLE)
         return _sums(a, b, pairs, best, shortener, patience)
 
     return bounded_sums(kernel, costs, a, b, pairs, best)

@@ -18,7 +18,7 @@ from facetorch.devices import batch_size, full_precision, in_batches
 from facetorch.face import Faces, Features, Pose
 from facetorch.features.batches import by_parts
 from facetorch.features.lattice import BANDS, describe_band, lattice, seen_share
-from facetorch.features.points import Points
+from facetorch.features.points import Points, pixel_size_mm
 from facetorch.features.whitening import point_covariances, principal_axes, whitening
 from facetorch.methods.channel import Channel, Fitted, Training
 from facetorch.methods.method import Method
@@ -94,7 +94,7 @@ class LatticeChannel(Channel):
     def describe(self, faces: Faces, fitted: Fitted, /) -> Features:
         """int8 vectors [B, bands x points, dimensions], as long as the point counts in a comparison."""
         self.require_fitted(fitted, [f"{band}.mean" for band in self.bands])
-        xy_mm, pixel_mm = lattice(self.spacing_mm, faces.device), _pixel_mm(faces)
+        xy_mm, pixel_mm = lattice(self.spacing_mm, faces.device), pixel_size_mm(faces)
         weights = faces.depth.new_tensor([BANDS[band].weight for band in self.bands])
         lengths = (weights / weights.max()) ** (1 / (2 * self.power)) * LEVELS
 
@@ -148,7 +148,7 @@ class LatticeChannel(Channel):
 
     def _raw(self, faces: Faces, band: str, shift_mm: tuple[float, float] = (0, 0)) -> Tensor:
         xy_mm = lattice(self.spacing_mm, faces.device)
-        return describe_band(faces, BANDS[band], xy_mm + xy_mm.new_tensor(shift_mm), _pixel_mm(faces))
+        return describe_band(faces, BANDS[band], xy_mm + xy_mm.new_tensor(shift_mm), pixel_size_mm(faces))
 
 
 class LatticeTextureChannel(LatticeChannel):
@@ -166,7 +166,3 @@ LATTICE = Method(shape=LatticeChannel(), texture=LatticeTextureChannel())
 
 def _by_point(values: Tensor) -> Tensor:
     return values.transpose(0, 1).to(torch.float32, memory_format=torch.contiguous_format)
-
-
-def _pixel_mm(faces: Faces) -> float:
-    return float(faces.pixel_mm[0]) if len(faces) else 1.0

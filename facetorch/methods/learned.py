@@ -13,7 +13,7 @@ from facetorch.checks import checked
 from facetorch.devices import full_precision
 from facetorch.face import Faces, Features, Pose
 from facetorch.features.batches import by_parts
-from facetorch.features.points import Points
+from facetorch.features.points import Points, pixel_size_mm
 from facetorch.methods.channel import Channel, Fitted
 from facetorch.methods.method import Method
 from facetorch.networks.descriptor import CELLS, Descriptor, Descriptors, cell_places
@@ -43,7 +43,7 @@ class LearnedChannel(Channel):
     @full_precision()
     def describe(self, faces: Faces, fitted: Fitted, /) -> Features:
         network = self.network(faces.device)
-        pixel_mm = float(faces.pixel_mm[0]) if len(faces) else 1.0
+        pixel_mm = pixel_size_mm(faces)
 
         def describe(rows: slice) -> Features:
             part = faces[rows]

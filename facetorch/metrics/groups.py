@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import inf, isfinite, nan
 from typing import Any
 
@@ -36,7 +37,7 @@ class Column:
     cells: Sequence[str]
     estimated: str = ""  # its key in `ESTIMATED`, unless it is the data's own
 
-    @property
+    @cached_property
     def numbers(self) -> np.ndarray | None:
         """[P], with NaN where a cell is empty; None for a column of words or of people."""
         numbers = np.array([_number(cell) for cell in self.cells])

@@ -134,9 +134,9 @@ def _seen_before(recognizer: Recognizer, scans: StoredScans, split: Split) -> di
         trained_on = channel.trained_on()
         people |= trained_on.people_among(subjects, split.digests)
         names |= trained_on.names_among(subjects)
-    tested = {*split.probes, *split.gallery}
+    tested, namesakes = {*split.probes, *split.gallery}, names - people
     surely = (row for row in tested if subjects[row] in people)
-    perhaps = (row for row in tested if subjects[row] in names - people)
+    perhaps = (row for row in tested if subjects[row] in namesakes)
     return {
         "in_weights": dict.fromkeys(surely, "the weights were trained on this person"),
         "name_in_weights": dict.fromkeys(perhaps, "the weights were trained on a person of this name"),

@@ -19,9 +19,14 @@ LABELS = {
 LEAKS = ("trained_on_test_people", "in_weights", "name_in_weights")  # the findings that can flatter the rates
 
 
+def joined_warnings(*warnings: str | None) -> str:
+    """Those that are not empty, as one."""
+    return "; ".join(filter(None, warnings))
+
+
 def with_warnings(row: Row, warnings: Sequence[str]) -> dict[str, Any]:
     """`row` with a reader's `Scan.warnings` before those of the normalisation."""
-    return {**row, "warning": "; ".join(filter(None, [*warnings, row["warning"]]))}
+    return {**row, "warning": joined_warnings(*warnings, row["warning"])}
 
 
 def count_findings(rows: Iterable[Row], skipped_files: int = 0) -> dict[str, int]:
@@ -41,7 +46,7 @@ def add_findings(rows: Sequence[dict[str, Any]], found: Mapping[str, Mapping[int
     """Add to `rows` the warnings that are given by finding and row, and count each finding that has any."""
     for warnings in found.values():
         for at, warning in warnings.items():
-            rows[at]["warning"] = "; ".join(filter(None, [rows[at].get("warning"), warning]))
+            rows[at]["warning"] = joined_warnings(rows[at].get("warning"), warning)
     return {name: len(warnings) for name, warnings in found.items() if warnings}
 
 

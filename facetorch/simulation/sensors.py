@@ -88,7 +88,8 @@ class Sensor:
         """The flat indices [N] of the pixels that it measures, and their distances [N]."""
         seen = np.isfinite(picture.distance)
         distance = np.where(seen, picture.distance, np.float32(0))
-        distance += np.float32(self.slant_mm) * (1 - picture.facing) * seen
+        if self.slant_mm:
+            distance += np.float32(self.slant_mm) * (1 - picture.facing) * seen
         kept = seen & (picture.facing > self.grazing)
         if self.holes:
             blobs = _ripples(random, seen.shape, HOLE_MM / self.spacing_mm)
