@@ -2,7 +2,6 @@
 
 import math
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -29,18 +28,22 @@ def spare_bytes() -> float:
 
 def allowed_cores() -> int | None:
     """The tightest quota of processor time, in whole cores, or what Slurm granted. None: there is no such limit."""
-    return min(_core_limits(), default=None)
-
-
-def _core_limits() -> Iterator[int]:
+    limits = list(_core_quotas())
     with suppress(KeyError, ValueError):  # a cluster without cgroups trusts its jobs to keep to this
-        yield max(int(os.environ["SLURM_CPUS_PER_TASK"]), 1)
+        limits.append(max(int(os.environ["SLURM_CPUS_PER_TASK"]), 1))
+    return min(limits, default=None)
+
+
+@cache
+def _core_quotas() -> list[int]:
+    quotas = []
     for folder in _groups("cpu"):
         for files in ("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us"):
             with suppress(OSError, ValueError):
                 quota, period = map(int, " ".join((folder / name).read_text() for name in files).split())
                 if quota > 0:
-                    yield math.ceil(quota / period)
+                    quotas.append(math.ceil(quota / period))
+    return quotas
 
 
 @cache

@@ -41,6 +41,7 @@ def system(tmp_path, monkeypatch):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(str(content))
         cgroups._groups.cache_clear()
+        cgroups._core_quotas.cache_clear()
 
     monkeypatch.setattr(cgroups, "ROOT", tmp_path)
     monkeypatch.setattr(cgroups, "MEMBERSHIP", tmp_path / "self")
@@ -48,6 +49,7 @@ def system(tmp_path, monkeypatch):
     monkeypatch.delenv("SLURM_CPUS_PER_TASK", raising=False)
     yield lay_out
     cgroups._groups.cache_clear()
+    cgroups._core_quotas.cache_clear()
 
 
 @pytest.mark.parametrize("files", [SLURM_V2, SLURM_V1, CONTAINER], ids=["v2", "v1", "container"])

@@ -14,7 +14,7 @@ from facetorch.devices import full_precision
 from facetorch.face import Faces, Features
 from facetorch.features.batches import joined
 from facetorch.features.patches import to_square
-from facetorch.matching import backend_name, match, rounds
+from facetorch.matching import backend_name, match, prepare, rounds
 from facetorch.methods.mian import PatchChannel, SiftChannel
 from facetorch.normalize import normalize
 
@@ -60,6 +60,7 @@ class Case:
     probes: Features
     gallery: Features
     best: int = 100
+    prepared: bool = False
 
 
 def _faces(side: int, device: torch.device) -> Faces:
@@ -78,8 +79,8 @@ def cases(device: torch.device, quick: bool) -> Iterator[Case]:
     yield Case("patches 300 x 900", square[:side], square[side:])
     yield Case("patches 300 x 648", live[:side], live[side:])
     if not quick:
-        yield Case("patches 300 x 648", live[:1], live[side:])
-        yield Case("patches 300 x 648", live[:1], joined([live[side:]] * 5, 5 * side))
+        for copies, prepared in product((1, 5), (False, True)):
+            yield Case("patches 300 x 648", live[:1], joined([live[side:]] * copies, copies * side), prepared=prepared)
         yield Case("patches 300 x 648", live[:1], live[side : side + 1])
     del square, live
     sift = SiftChannel().describe(faces, {})
@@ -100,10 +101,12 @@ def measure(device: torch.device, quick: bool) -> Iterator[Row]:
     few, batch_rates = 32 if on_gpu else 3 if quick else 6, dict[str, float]()
     for case in cases(device, quick):
         a, b = case.probes, case.gallery
-        timing = timed(partial(match, a.values, b.values, case.best, a.mask, b.mask), device, 2 if len(a) > 1 else 5)
+        gallery = prepare(b.values, b.mask, case.best) if case.prepared else b
+        timing = timed(partial(match, a.values, gallery, case.best, a.mask), device, 2 if len(a) > 1 else 5)
         plain = timed(partial(baseline, a[:few], b[:few], case.best), device)
         rate = len(a[:few]) * len(b[:few]) / plain.seconds
-        name = f"Matching {case.name}, {len(a)} x {len(b)} faces ({backend_name(device)})"
+        faces = " prepared faces" if case.prepared else " faces"
+        name = f"Matching {case.name}, {len(a)} x {len(b)}{faces} ({backend_name(device)})"
         moved = 2 * case.best * a.values[0, 0].nbytes  # an exact score has to read both features of every pick
         row = Row(name, "pairs", len(a) * len(b), timing, label, rate, moved_bytes=moved)
         share = row.rate / batch_rates.setdefault(case.name, row.rate)

@@ -70,9 +70,7 @@ class Search:
         device = self.updater.runtime.device
         people, subjects, contents = zip(*database.templates(number), strict=True)
         templates = {name: part.to(device) for name, part in from_bytes(contents).items()}
-        stored = [unpacked_groups(database.get("features", scan.id)) for scan in scans]
-        names = stored[0] if stored else ()
-        features = {name: Features.cat([Features(**each[name]) for each in stored]).to(device) for name in names}
+        features = self.recognizer.prepare_gallery(_features(database, scans)) if self.recognizer and scans else {}
         places = {person: place for place, person in enumerate(people)}
         owners = torch.tensor([places[scan.person] for scan in scans], dtype=torch.int64, device="cpu")
         return Block(subjects, templates, features, owners)
@@ -150,6 +148,11 @@ class Search:
             error_rate=None if basis == "given" else query.rate,
             channels=("shape", "texture") if has_texture else ("shape",),
         )
+
+
+def _features(database: Database, scans: Sequence[StoredScan]) -> dict[str, Features]:
+    stored = [unpacked_groups(database.get("features", scan.id)) for scan in scans]
+    return {name: Features.cat([Features(**each[name]) for each in stored]) for name in stored[0]}
 
 
 def _tightened(tail: Tail, distances: Tensor, nearest: int) -> Tail:

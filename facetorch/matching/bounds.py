@@ -7,6 +7,7 @@ find those from the bounds. How features are shortened is drawn from the call, a
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -33,7 +34,13 @@ class Costs:
     project: float  # shortening, for each element of a feature and of its short vector
     refine: float  # a true distance, for each element of a feature
     visit: float  # a true distance, besides that
-    banded: bool = False  # it leaves out of the product what the first elements alone put beyond the last pick
+
+    def products(self, left: Tensor, right: Tensor, last_pick: float, widths: list[int]) -> list[tuple[float, int]]:
+        """For each width, what the product takes for an entry, and the `Shortener.coarse` for that.
+
+        `left` and `right` are samples of features on the axes, of which greedy would reach those within `last_pick`.
+        """
+        return [(width, 0) for width in widths]
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,7 @@ class Shortener:
     centre: Tensor  # [D]
     scale: float
     axes: Tensor | None = None  # [D, width]: orthonormal, but for a last column of zeros
+    coarse: int = 0  # an even number of first elements that a kernel may try before the rest; 0 for all
 
     @property
     def width(self) -> int:
@@ -80,26 +88,35 @@ class Shortener:
 Kernel = Callable[[Shortener, Tensor, int], Tensor]
 
 
+class Shorteners(NamedTuple):
+    cheapest: Shortener
+    whole: Shortener  # without axes; it may be the cheapest
+
+
 @full_precision()
-def bounded_sums(kernel: Kernel, costs: Costs, a: Features, b: Features, pairs: Tensor, best: int) -> Tensor:
-    """Run `kernel` on `pairs` [2, N] at the cheapest width, and again at full width where that was a bad guess."""
-    count = min(max(4 * math.isqrt(pairs.shape[1]), SAMPLES[0]), SAMPLES[1])  # a small call cannot repay a long search
+def choose_shorteners(costs: Costs, a: Features, b: Features, pairs: int, best: int) -> Shorteners:
+    """For that many `pairs` between the two sides."""
+    count = min(max(4 * math.isqrt(pairs), SAMPLES[0]), SAMPLES[1])  # a small call cannot repay a long search
     left, right = _sample(a, 0, count), _sample(b, count, count)  # unlike each other, even if the sides are equal
     sample = torch.cat([left, right])
     centre = sample.mean(0)
     lengths = (sample - centre).norm(dim=1).sort().values.tolist()
     radius = min(1.1 * lengths[-1], 2 * lengths[len(lengths) * 9 // 10])
     whole = Shortener(centre, RADIUS / max(radius, 1e-12))
+    return Shorteners(cheapest_shortener(whole, left, right, costs, a, b, pairs, best), whole)
 
-    entries, depth = a.values.shape[1] * b.values.shape[1], len(centre)
-    short = cheapest_shortener(whole, left, right, costs, a, b, pairs.shape[1], best)
-    if short is whole:
-        return kernel(whole, pairs, entries)
+
+@full_precision()
+def bounded_sums(kernel: Kernel, costs: Costs, chosen: Shorteners, entries: int, pairs: Tensor, best: int) -> Tensor:
+    """Run `kernel` on `pairs` [2, N] of so many `entries` at the cheapest width, and again whole where that was bad."""
+    if chosen.cheapest is chosen.whole:
+        return kernel(chosen.whole, pairs, entries)
     # A pair is given up once its true distances have cost as much as its whole product would.
-    sums = kernel(short, pairs, best + int(entries * depth / (costs.refine * depth + costs.visit)))
+    depth = chosen.whole.width
+    sums = kernel(chosen.cheapest, pairs, best + int(entries * depth / (costs.refine * depth + costs.visit)))
     again = sums.isnan().nonzero()[:, 0]
     if len(again):
-        sums[again] = kernel(whole, pairs[:, again], entries)
+        sums[again] = kernel(chosen.whole, pairs[:, again], entries)
     return sums
 
 
@@ -121,7 +138,7 @@ def cheapest_shortener(
     height, columns = (float(side.mask.sum()) / len(side) for side in (a, b))
     entries = height * columns
     features = a.mask.numel() + (0 if b is a else b.mask.numel())
-    widths = [width for width in costs.widths if 2 * width <= depth and width < len(left)]
+    widths = [width for width in costs.widths if 4 * width <= 3 * depth and width < len(left)]
     choice, least = whole, entries * depth
     if not widths or pairs * least < 2 * costs.search * depth:
         return whole
@@ -131,16 +148,13 @@ def cheapest_shortener(
     true = torch.cdist(whole_left, whole_right)
     # Patches take about 1.5 rows' minima for a pick. A row's minimum is larger among fewer columns.
     last_pick = true.amin(1).quantile(min(1.5 * best / min(height, columns) * math.sqrt(len(right) / columns), 0.95))
-    share = 1.0
-    if costs.banded:  # whole tiles take about a tenth more than the band itself
-        leads = whole_left @ axes[:, 0], whole_right @ axes[:, 0]
-        share = min(float(((leads[0][:, None] - leads[1]).abs() < last_pick).float().mean()) + 0.1, 1)
-    for width in widths:
-        short = replace(whole, axes=pad(axes[:, : width - 1], (0, 1)))
+    products = costs.products(whole_left @ axes, whole_right @ axes, float(last_pick), widths)
+    for width, (product, coarse) in zip(widths, products, strict=True):
+        short = replace(whole, axes=pad(axes[:, : width - 1], (0, 1)), coarse=coarse)
         misleading = float(((torch.cdist(short(left), short(right)) < last_pick) & (true > last_pick)).sum())
         # Some of them are struck before they come up, but the axes also suit this sample better than other faces.
         refining = misleading / true.numel() * entries * (costs.refine * depth + costs.visit)
-        cost = share * entries * width + refining + features / pairs * depth * width * costs.project
+        cost = entries * product + refining + features / pairs * depth * width * costs.project
         if cost < least:
             choice, least = short, cost
     return choice

@@ -1,7 +1,7 @@
 """The CPU matcher's greedy, which computes true distances lazily.
 
-Entries come up in order of their lower bounds. One whose row and column are still free gets its true distance and waits
-in a heap, until no bound is left below it. So the picks are exactly greedy's on the true float32 distances.
+Entries come up in order of their lower bounds. One whose row and column are still free gets its true distance, and
+waits until no bound is left below it. So the picks are exactly greedy's on the true float32 distances.
 """
 
 import math
@@ -11,21 +11,14 @@ import numpy as np
 from numpy import float32, int32, int64, ndarray, uint64
 
 from facetorch.jit import bare_inline_jit, bare_jit
-from facetorch.matching import simd
-from facetorch.matching.cpu_bounds import (
-    FAR,
-    Band,
-    Face,
-    fill_queue,
-    least_bound,
-    range_of_minima,
-    start_band,
-    widen_band,
-)
+from facetorch.matching import cpu_waiting, simd
+from facetorch.matching.cpu_bounds import FAR, LOWEST, Band, Face, range_of_minima, refine, start_band, widen_band
+from facetorch.matching.cpu_queue import Queue, fill_queue, is_free, least_bound, row_and_column
 from facetorch.matching.cpu_short import OUT_OF_RANGE, Projection, Short, shorten
+from facetorch.matching.cpu_waiting import Ends, Waiting
 from facetorch.matching.simd import LANES, LINE
 
-CHUNK = 6  # true distances that are computed in a row; more would waste some on entries that are about to be struck
+CHUNK = 8  # true distances that are computed in a row; more would waste some on entries that are about to be struck
 
 
 class Side(NamedTuple):
@@ -45,19 +38,19 @@ class Scratch(NamedTuple):
     """One thread's memory."""
 
     band: Band
+    queue: Queue
     struck: ndarray  # bool [2, K or L]: by slot, for rows and for columns
     chunk: ndarray  # int64 [CHUNK + 1]: `row's slot << 16 | column's slot`
-    heap: ndarray  # int64 [K L]: `squared distance's bits << 32 | slots`, which sorts as greedy does
+    waiting: Waiting  # of `squared distance's bits << 32 | slots`, which sorts as greedy does
     # Guesses from the pairs before, which decide only the speed:
     reach: ndarray  # [1]: the bound that the first pass went up to
     columns_a_pick: ndarray  # [1]: how many columns that pass should reach, for each pick
 
     @classmethod
     def empty(cls, height: int, width: int) -> Self:
-        struck, heap = np.empty((2, max(height, width)), bool), np.empty(height * width, int64)
-        return cls(
-            Band.empty(height, width), struck, np.empty(CHUNK + 1, int64), heap, np.zeros(1, int64), np.full(1, 1.6)
-        )
+        band, queue, waiting = Band.empty(height, width), Queue.empty(height * width), Waiting.empty(height * width)
+        struck, chunk = np.empty((2, max(height, width)), bool), np.empty(CHUNK + 1, int64)
+        return cls(band, queue, struck, chunk, waiting, np.full(1, FAR), np.full(1, 1.6))
 
 
 @bare_jit
@@ -84,49 +77,48 @@ def match_pairs(a: Side, b: Side, p: Projection, pairs: ndarray, rules: Rules, s
 
 @bare_inline_jit
 def _face(side: Side, n: int, place: int) -> Face:
-    counts, slots, leads, norms, words = side.short
+    counts, slots, leads, coarse_norms, norms, words, coarse_words = side.short
     size: int = int64(counts[place])  # type: ignore[assignment]
-    return Face(side.values[n], size, slots[place], leads[place], norms[place], words[place])
+    sorted_features = slots[place], leads[place], coarse_norms[place], norms[place], words[place]
+    return Face(side.values[n], size, *sorted_features, coarse_words)
 
 
 @bare_inline_jit
 def _greedy(rows: Face, columns: Face, rules: Rules, s: Scratch) -> float:
     """The sum of the picked distances, or NaN if that takes more than `rules.patience` true distances.
 
-    Each pass takes the entries with bounds from `low` to `high`. Four pairs in five need only one.
+    Each pass takes the entries with bounds from `low` to `high`. Most pairs need only one.
     """
     missing, patience = min(rules.best, rows.size, columns.size), rules.patience
     s.struck[:] = False
     high, step = _first_pass(rows, columns, missing, rules.slack, s)
-    low, total, waiting = -1, 0.0, 0
+    low, total, refined, ends = LOWEST, 0.0, 0, cpu_waiting.clear(s.waiting)
     while True:
         widen_band(rows, columns, high, s.band)
-        count, n = fill_queue(rows, columns, low, high, s.struck, s.band), 0
+        refined = refine(rows, columns, low, high, refined, s.band)
+        count, n = fill_queue(rows, s.band, refined, low, high, s.struck, s.queue), 0
         while n <= count:
-            n, taken = _next_distances(rows.values, columns.values, n, count, s)
+            n, taken, ends = _next_distances(rows.values, columns.values, n, count, ends, s)
             patience -= taken
             if patience < 0:
                 return math.nan
-            for place in range(taken):
-                _push(s.heap, waiting + place, s.chunk[place])
-            waiting += taken
-            floor = _least_square(least_bound(s.band.queue[uint64(n)], low, high), rules)
-            while waiting and s.heap[0] >> 32 < floor:
-                pick = _pop(s.heap, waiting)
-                waiting -= 1
-                if _is_free(pick, s.struck):
-                    row, column = _row_and_column(pick)
-                    s.struck[0, row] = s.struck[1, column] = True
-                    total += math.sqrt(int32(pick >> 32).view(float32))
-                    missing -= 1
-                    if missing == 0:
-                        return total
+            floor = _least_square(least_bound(s.queue.entries[uint64(n)], low, high), rules)
+            while cpu_waiting.least(s.waiting, ends) >> 32 < floor:
+                key, ends = cpu_waiting.pop(s.waiting, ends)
+                row, column = row_and_column(key)
+                is_pick = is_free(key, s.struck)
+                s.struck[0, row] |= is_pick
+                s.struck[1, column] |= is_pick
+                total += math.sqrt(int32(key >> 32).view(float32)) * is_pick
+                missing -= is_pick
+                if missing == 0:
+                    return total
             n += n == count
         if high == FAR:
             return math.nan  # every entry was seen, so a distance was not a number
         if low < 0:
             s.columns_a_pick[0] = min(s.columns_a_pick[0] * 1.05, 4.0)
-        low, high, step = high + 1, min(high + step, FAR), 3 * step
+        low, high, step = high + 1, min(high + step, FAR), 2 * step
 
 
 @bare_inline_jit
@@ -138,25 +130,26 @@ def _first_pass(rows: Face, columns: Face, picks: int, slack: float, s: Scratch)
     start_band(rows, columns, s.band)
     widen_band(rows, columns, s.reach[0] // 2, s.band)
     least, high = range_of_minima(int(s.columns_a_pick[0] * picks), columns, s.band)
-    s.reach[0] = high if high < FAR else 0
-    s.columns_a_pick[0] = max(s.columns_a_pick[0] * 0.99, 1.0)
-    return high, (high - least) // 8 + int(slack * (math.sqrt(2 * high) + slack))
+    s.reach[0] = high
+    s.columns_a_pick[0] = max(s.columns_a_pick[0] * 0.985, 0.5)
+    return high, (high - least) // 10 + int(slack * (math.sqrt(2 * high) + slack))
 
 
 @bare_inline_jit
-def _next_distances(a: ndarray, b: ndarray, n: int, count: int, s: Scratch) -> tuple[int, int]:
-    """Fill the chunk with heap keys for the queue's free entries from `n` on. Gives the new `n`, and how many."""
+def _next_distances(a: ndarray, b: ndarray, n: int, count: int, ends: Ends, s: Scratch) -> tuple[int, int, Ends]:
+    """Let a chunk of the queue's free entries, from `n` on, wait. Gives the new `n`, how many, and the new `ends`."""
     taken = 0
     while taken <= CHUNK and n < count:
-        s.chunk[uint64(taken)] = entry = s.band.queue[uint64(n)] & 0xFFFFFFFF
-        taken += _is_free(entry, s.struck)
+        s.chunk[uint64(taken)] = entry = s.queue.entries[uint64(n)] & 0xFFFFFFFF
+        taken += is_free(entry, s.struck)
         n += 1
     for place in range(min(taken, CHUNK)):
-        row, column = _row_and_column(s.chunk[place])
-        next_row, next_column = _row_and_column(s.chunk[min(place + 1, taken - 1)])
+        row, column = row_and_column(s.chunk[place])
+        next_row, next_column = row_and_column(s.chunk[min(place + 1, taken - 1)])
         square = _squared_distance(a[row], b[column], a[next_row], b[next_column])
-        s.chunk[place] |= int64(float32(square).view(int32)) << 32
-    return n - (taken > CHUNK), min(taken, CHUNK)  # the one past the chunk was only fetched
+        bits = int64(float32(square).view(int32)) & 0x7FFFFFFF  # a NaN may have a sign
+        ends = cpu_waiting.push(s.waiting, ends, bits << 32 | s.chunk[place])
+    return n - (taken > CHUNK), min(taken, CHUNK), ends  # the one past the chunk was only fetched
 
 
 @bare_inline_jit
@@ -166,17 +159,6 @@ def _least_square(bound: int, rules: Rules) -> int:
         return 2**31 - 1
     distance = max(math.sqrt(2 * max(bound, 0)) - rules.slack, 0.0) / rules.scale
     return int64(float32(distance * distance).view(int32))  # type: ignore[return-value]
-
-
-@bare_inline_jit
-def _row_and_column(entry: int) -> tuple[uint64, uint64]:
-    return uint64(entry >> 16 & 0xFFFF), uint64(entry & 0xFFFF)
-
-
-@bare_inline_jit
-def _is_free(entry: int, struck: ndarray) -> bool:
-    row, column = _row_and_column(entry)
-    return not struck[0, row] | struck[1, column]
 
 
 @bare_inline_jit
@@ -195,24 +177,3 @@ def _squared_distance(a: ndarray, b: ndarray, next_a: ndarray, next_b: ndarray) 
     for n in range(uint64(whole), uint64(len(a))):
         rest += (a[n] - b[n]) * (a[n] - b[n])
     return simd.total(simd.add(even, odd)) + rest
-
-
-@bare_inline_jit
-def _push(heap: ndarray, size: int, key: int) -> None:
-    place = size
-    while place and heap[uint64((place - 1) >> 1)] > key:
-        heap[uint64(place)] = heap[uint64((place - 1) >> 1)]
-        place = (place - 1) >> 1
-    heap[uint64(place)] = key
-
-
-@bare_inline_jit
-def _pop(heap: ndarray, size: int) -> int:
-    """The hole sinks to a leaf, which needs no unpredictable branch, and the last key rises from there."""
-    top, last, place = heap[0], heap[uint64(size - 1)], int64(0)
-    while 2 * place + 2 < size:
-        child = 2 * place + 1 + int64(heap[uint64(2 * place + 2)] < heap[uint64(2 * place + 1)])
-        heap[uint64(place)] = heap[uint64(child)]
-        place = child
-    _push(heap, place, last)
-    return top

@@ -4,9 +4,9 @@ import math
 from typing import NamedTuple, Self
 
 import numpy as np
-import torch
-from numpy import float32, int32, ndarray, uint32, uint64
+from numpy import float32, int16, int32, ndarray, uint32, uint64
 
+from facetorch.face import LINE_BYTES
 from facetorch.jit import bare_inline_jit, bare_jit
 from facetorch.matching import simd
 from facetorch.matching.bounds import FLOOR, RADIUS, Shortener
@@ -21,9 +21,12 @@ ZERO = np.zeros(1, float32)
 TERMS = 64  # of a projection that are added up on their own, so that rounding does not grow with a feature's length
 
 
-def aligned(dtype: torch.dtype, *shape: int) -> ndarray:
-    """Zeros that start on a cache line, which NumPy's own do not."""
-    return torch.zeros(shape, dtype=dtype, device="cpu").numpy()
+def aligned(dtype: type, *shape: int) -> ndarray:
+    """Zeros that start on a cache line, which NumPy's own do not. torch's would wake its threads, which then spin."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + LINE_BYTES, np.uint8)
+    start = -memory.__array_interface__["data"][0] % LINE_BYTES
+    return memory[start : start + size].view(dtype).reshape(shape)
 
 
 def padded(count: int) -> int:
@@ -36,14 +39,17 @@ class Short(NamedTuple):
     counts: ndarray  # [N]
     slots: ndarray  # [N, K]: where each feature is in its face
     leads: ndarray  # [N, K]: that first element
+    coarse_norms: ndarray  # [N, K]: like `norms` for the first `coarse_words`, plus one
     norms: ndarray  # [N, K]: minus half of the squared length
     words: ndarray  # [N, K / LANES, W, LANES]: the short vectors, two int16 to a word
+    coarse_words: int
 
     @classmethod
-    def empty(cls, faces: int, features: int, width: int) -> Self:
-        slots, leads, norms = aligned(torch.int32, 3, faces, padded(features))
-        words = aligned(torch.int32, faces, padded(features) // LANES, math.ceil(width / 2), LANES)
-        return cls(np.zeros(faces, int32), slots, leads, norms, words)
+    def empty(cls, faces: int, features: int, shortener: Shortener) -> Self:
+        slots, leads, coarse_norms, norms = aligned(int32, 4, faces, padded(features))
+        words = aligned(int32, faces, padded(features) // LANES, math.ceil(shortener.width / 2), LANES)
+        coarse_words = shortener.coarse // 2 or words.shape[2]
+        return cls(np.zeros(faces, int32), slots, leads, coarse_norms, norms, words, coarse_words)
 
 
 class Projection(NamedTuple):
@@ -52,7 +58,7 @@ class Projection(NamedTuple):
     centre: ndarray  # [D]
     scale: float
     width: int
-    axes: ndarray  # [width / LANES, D, LANES]; empty if features keep their length
+    axes: ndarray  # [D, width], padded to whole vectors; empty if features keep their length
     centred: ndarray  # [LANES, TERMS]: a piece of LANES features
     sums: ndarray  # [LANES, LANES + width]: the lanes of each one's squared length, and then its projection
     halves: ndarray  # int16 [K, width], in the order of the face
@@ -62,17 +68,15 @@ class Projection(NamedTuple):
 
     @classmethod
     def of(cls, shortener: Shortener, features: int) -> Self:
-        depth = len(shortener.centre)
-        given = shortener.centre.new_zeros(depth, 0) if shortener.axes is None else shortener.axes
-        panels, width = padded(given.shape[1]) // LANES, shortener.width
-        axes = aligned(torch.float32, panels, depth, LANES)
-        for panel, part in zip(axes, given.split(LANES, 1), strict=False):
-            panel[:, : part.shape[1]] = part.numpy()
-        centred, sums = aligned(torch.float32, LANES, TERMS), aligned(torch.float32, LANES, (1 + panels) * LANES)
-        halves = aligned(torch.int16, features, padded(width))
+        width = shortener.width
+        axes = np.zeros((0, 0), float32) if shortener.axes is None else shortener.axes.contiguous().numpy()
+        if axes.shape[1] % LANES:
+            axes = np.pad(axes, [(0, 0), (0, -width % LANES)])
+        centred, sums = aligned(float32, LANES, TERMS), aligned(float32, LANES, LANES + axes.shape[1])
+        halves = aligned(int16, features, padded(width))
         working = centred, sums, halves, halves.view(int32)
         return cls(
-            shortener.centre.numpy(), shortener.scale, width, axes, *working, *aligned(torch.int32, 2, padded(features))
+            shortener.centre.numpy(), shortener.scale, width, axes, *working, *aligned(int32, 2, padded(features))
         )
 
 
@@ -91,7 +95,10 @@ def shorten(values: ndarray, mask: ndarray, p: Projection, short: Short, place: 
         for row in range(len(slots)):
             _round(values[slots[row]], p.sums[row], p.halves[top + row], p)
     short.counts[place] = count
-    _sort_into_panels(count, p, short.slots[place], short.leads[place], short.norms[place], short.words[place])
+    _sort_into_panels(count, p, short.slots[place], short.leads[place], short.words[place])
+    _fill_norms(short.words[place], count, short.words.shape[2], 0, short.norms[place])
+    # Rounding must not lift a coarse bound above the entry's bound.
+    _fill_norms(short.words[place], count, short.coarse_words, 1, short.coarse_norms[place])
 
 
 @bare_inline_jit
@@ -111,13 +118,13 @@ def _project(values: ndarray, slots: ndarray, p: Projection) -> int32:
                 squares = simd.add_product(squares, centred, centred)
                 magnitudes = simd.maximum(magnitudes, simd.magnitude(lanes))
             simd.store(p.sums[row], 0, squares)
-        for panel in range(len(p.axes)):
+        for first in range(0, p.axes.shape[1], LANES):
             totals = simd.spread_rows(ZERO, 0, 0)
             for n in range(terms):
                 simd.prefetch(values, following + (start + n) * LANES)  # the next features, from main memory
-                axes = simd.load(p.axes[panel], (start + n) * LANES)
+                axes = simd.load(p.axes, (start + n) * p.axes.shape[1] + first)
                 totals = simd.add_products(totals, simd.spread_rows(p.centred, n, TERMS), axes)
-            simd.add_rows(p.sums, (1 + panel) * LANES, p.sums.shape[1], totals)
+            simd.add_rows(p.sums, LANES + first, p.sums.shape[1], totals)
     return simd.largest(magnitudes)
 
 
@@ -145,9 +152,7 @@ def _round(feature: ndarray, sums: ndarray, halves: ndarray, p: Projection) -> N
 
 
 @bare_inline_jit
-def _sort_into_panels(
-    count: int, p: Projection, slots: ndarray, leads: ndarray, norms: ndarray, words: ndarray
-) -> None:
+def _sort_into_panels(count: int, p: Projection, slots: ndarray, leads: ndarray, words: ndarray) -> None:
     depth, end = words.shape[1], (count + LANES - 1) // LANES * LANES
     for n in range(end):
         p.keys[n] = (p.halves[n, 0] if n < count else SPARE_LEAD - 1) << 16 | n
@@ -158,15 +163,21 @@ def _sort_into_panels(
         slots[uint64(rank)], leads[uint64(rank)] = p.slots[n], p.halves[n, 0]
         for word in range(depth):
             words[uint32(rank) // LANES, word, uint32(rank) % LANES] = p.words[n, word]
-    for panel in range(end // LANES):
-        squares = simd.full(int32(0))
-        for word in range(depth):
-            lanes = simd.load(words, (panel * depth + word) * LANES)
-            squares = simd.add_product(squares, lanes, lanes)
-        simd.store(norms, panel * LANES, squares)
-    for n in range(count):
-        norms[n] = -(norms[n] >> 1)
     for spare in range(count, end):
-        slots[spare], leads[spare], norms[spare] = 0, SPARE_LEAD, -SPARE_NORM
+        slots[spare], leads[spare] = 0, SPARE_LEAD
         for word in range(depth):
             words[spare // LANES, word, spare % LANES] = 0
+
+
+@bare_inline_jit
+def _fill_norms(words: ndarray, count: int, depth: int, extra: int, norms: ndarray) -> None:
+    """`extra` less half of the squared length of each feature's first `depth` words."""
+    panels = (count + LANES - 1) // LANES
+    for panel in range(panels):
+        squares = simd.full(int32(0))
+        for word in range(depth):
+            lanes = simd.load(words[panel], word * LANES)
+            squares = simd.add_product(squares, lanes, lanes)
+        simd.store(norms, panel * LANES, squares)
+    for n in range(panels * LANES):
+        norms[n] = extra - (norms[n] >> 1) if n < count else -SPARE_NORM

@@ -17,7 +17,7 @@ from facetorch.devices import batch_size, full_precision, in_batches
 from facetorch.face import Features
 from facetorch.kernels import once_per_variant
 from facetorch.matching import rounds
-from facetorch.matching.bounds import RADIUS, SLACK, Costs, Shortener, bounded_sums
+from facetorch.matching.bounds import RADIUS, SLACK, Costs, Shortener, bounded_sums, choose_shorteners
 
 COSTS = Costs(widths=(32, 64), search=1e8, project=2, refine=60, visit=10000)  # by arithmetic, for an H100
 MOST_PAIRS = 1 << 15  # in one launch
@@ -29,13 +29,14 @@ GONE = tl.constexpr(2**31 - 1)
 
 def pair_sums(a: Features, b: Features, pairs: Tensor, best: int, costs: Costs = COSTS) -> Tensor:
     """The sum of the picked distances between `a[i]` and `b[j]`, for each column (i, j) of `pairs`."""
+    (_, height, depth), width = a.values.shape, b.values.shape[1]
 
     def kernel(shortener: Shortener, pairs: Tensor, patience: int) -> Tensor:
-        (_, height, depth), width = a.values.shape, b.values.shape[1]
         self_check(a.device, height, width, depth, triton.cdiv(shortener.width, SHORT_MULTIPLE) * SHORT_MULTIPLE)
         return _sums(a, b, pairs, best, shortener, patience)
 
-    return bounded_sums(kernel, costs, a, b, pairs, best)
+    chosen = choose_shorteners(costs, a, b, pairs.shape[1], best)
+    return bounded_sums(kernel, costs, chosen, height * width, pairs, best)
 
 
 def _sums(a: Features, b: Features, pairs: Tensor, best: int, shortener: Shortener, patience: int) -> Tensor:

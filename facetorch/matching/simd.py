@@ -22,6 +22,9 @@ _PAIR_PRODUCT, LANES = (
     else (None, 8)
 )
 LINE = 16  # elements in a line of the CPU's caches
+GROUP = 8  # products at once, which keep a CPU's multipliers busy
+WORD_BITS = 64
+WINDOW = 32  # keys that `insert` moves at once
 
 _I16, _I32, _I64 = (ir.IntType(bits) for bits in (16, 32, 64))
 
@@ -78,8 +81,12 @@ def _is_float(vector: ir.Value) -> bool:
     return isinstance(vector.type.element, ir.FloatType)
 
 
-def _repeat(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
-    return _lanes(builder, [0] * LANES, builder.insert_element(ir.VectorType(value.type, 1)(None), value, _I32(0)))
+def _repeat(builder: ir.IRBuilder, value: ir.Value, lanes: int = LANES) -> ir.Value:
+    return _lanes(builder, [0] * lanes, builder.insert_element(ir.VectorType(value.type, 1)(None), value, _I32(0)))
+
+
+def _choose(builder: ir.IRBuilder, comparison: str, a: ir.Value, b: ir.Value) -> ir.Value:
+    return builder.select(builder.icmp_signed(comparison, a, b), a, b)
 
 
 def _address(builder: ir.IRBuilder, array: ir.Value, position: ir.Value) -> ir.Value:
@@ -108,7 +115,8 @@ def store(builder: ir.IRBuilder, array: ir.Value, position: ir.Value, vector: ir
 @_operation(lambda array, position: types.none)
 def prefetch(builder: ir.IRBuilder, array: ir.Value, position: ir.Value) -> None:
     """Start to load a position, which may lie outside the array, into the first-level cache."""
-    _call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.gep(array, [position]), _I32(0), _I32(3), _I32(1))
+    address = builder.bitcast(builder.gep(array, [position]), _I32.as_pointer())
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
 
 
 @_operation(Vector)
@@ -134,12 +142,12 @@ def magnitude(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
 
 @_operation(lambda a, b: a)
 def minimum(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
-    return builder.select(builder.icmp_signed("<", a, b), a, b)
+    return _choose(builder, "<", a, b)
 
 
 @_operation(lambda a, b: a)
 def maximum(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
-    return builder.select(builder.icmp_signed(">", a, b), a, b)
+    return _choose(builder, ">", a, b)
 
 
 @_operation(lambda vector: types.int32)
@@ -149,9 +157,9 @@ def largest(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
 
 @_operation(lambda array, position, start, count: types.int64)
 def in_range(builder: ir.IRBuilder, array: ir.Value, position: ir.Value, start: ir.Value, count: ir.Value) -> ir.Value:
-    """A bit for each of 64 int32 from `position` on: whether it is one of its lane's `count` integers from `start`."""
-    address = builder.bitcast(builder.gep(array, [position]), ir.VectorType(_I32, 64).as_pointer())
-    start, count = (_lanes(builder, [lane % LANES for lane in range(64)], vector) for vector in (start, count))
+    """A bit for each of 64 int32 from `position` on: whether it is one of the `count` integers from `start`."""
+    address = builder.bitcast(builder.gep(array, [position]), ir.VectorType(_I32, WORD_BITS).as_pointer())
+    start, count = (_repeat(builder, value, WORD_BITS) for value in (start, count))
     return builder.bitcast(builder.icmp_unsigned("<", builder.sub(builder.load(address, align=4), start), count), _I64)
 
 
@@ -161,9 +169,18 @@ def at_most(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
     return builder.zext(builder.bitcast(builder.icmp_signed("<=", a, b), ir.IntType(LANES)), _I64)
 
 
+@_operation(lambda array, position, key: types.none)
+def insert(builder: ir.IRBuilder, array: ir.Value, position: ir.Value, key: ir.Value) -> None:
+    """Give WINDOW places of sorted int64, from `position` on, what they would hold with `key` put in."""
+    kind = ir.VectorType(_I64, WINDOW).as_pointer()
+    here, before = (builder.bitcast(builder.gep(array, [builder.sub(position, _I64(n))]), kind) for n in (0, 1))
+    moved = _choose(builder, ">", builder.load(before, align=8), _repeat(builder, key, WINDOW))
+    builder.store(_choose(builder, "<", builder.load(here, align=8), moved), here, align=8)
+
+
 @_operation(lambda bits: types.int64)
 def lowest_bit(builder: ir.IRBuilder, bits: ir.Value) -> ir.Value:
-    return builder.cttz(bits, cgutils.true_bit)
+    return builder.cttz(bits, cgutils.false_bit)
 
 
 @_operation(lambda bits: types.int64)
@@ -192,6 +209,14 @@ def spread_rows(builder: ir.IRBuilder, array: ir.Value, position: ir.Value, step
     """A tile: each of LANES elements, which lie `step` apart from `position` on, in every lane of a vector."""
     first = builder.gep(array, [position])
     elements = (builder.load(builder.gep(first, [builder.mul(step, _I64(row))])) for row in range(LANES))
+    return cgutils.pack_array(builder, [_repeat(builder, element) for element in elements])
+
+
+@_operation(lambda array, position, offsets, first: types.UniTuple(Vector(array.dtype), GROUP))
+def spread_group(builder: ir.IRBuilder, array: ir.Value, position: ir.Value, offsets: ir.Value, first: ir.Value) -> Any:
+    """Like `spread_rows`, for GROUP elements. `offsets`, from its `first` on, says how far past `position` they lie."""
+    chosen = (builder.load(builder.gep(offsets, [builder.add(first, _I64(n))])) for n in range(GROUP))
+    elements = (builder.load(builder.gep(builder.gep(array, [offset]), [position])) for offset in chosen)
     return cgutils.pack_array(builder, [_repeat(builder, element) for element in elements])
 
 

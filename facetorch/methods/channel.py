@@ -45,6 +45,10 @@ class Channel(Settings):
     def compare(self, probes: Features, gallery: Features, /) -> Tensor:
         """Distances [P, G]: lower is more alike, NaN where a face has no features."""
 
+    def prepare_gallery(self, gallery: Features, /) -> Features:
+        """The same features, in whatever form `compare` takes fastest for one probe after another."""
+        return gallery
+
     def reliability(self, features: Features, /) -> Tensor:
         """[B]: how far each scan can be trusted, 1 for an ordinary one. In `fused`, a pair counts by their product."""
         return torch.ones(len(features), device=features.device)

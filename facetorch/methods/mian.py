@@ -11,7 +11,7 @@ from facetorch.face import Faces, Features
 from facetorch.features.patches import Patches, patch_points, patches_at
 from facetorch.features.points import Points
 from facetorch.features.sift import Keypoints, Sift, find_keypoints, sift_features
-from facetorch.matching import match
+from facetorch.matching import match, prepare
 from facetorch.methods.channel import Channel, Fitted
 from facetorch.methods.method import Method
 
@@ -57,7 +57,10 @@ class PatchChannel(Channel):
     def compare(self, probes: Features, gallery: Features, /) -> Tensor:
         # A missing match costs as much as patches that differ everywhere by a quarter of their radius.
         penalty = 0.25 * self.patches.radius_mm * math.sqrt(probes.values.shape[2])
-        return match(probes.values, gallery.values, self.best, probes.mask, gallery.mask, penalty=penalty)
+        return match(probes.values, gallery, self.best, probes.mask, penalty=penalty)
+
+    def prepare_gallery(self, gallery: Features, /) -> Features:
+        return prepare(gallery.values, gallery.mask, self.best)
 
 
 class SiftChannel(Channel):
@@ -87,7 +90,10 @@ class SiftChannel(Channel):
     @checked
     def compare(self, probes: Features, gallery: Features, /) -> Tensor:
         # A missing match costs as much as unit descriptors that are 60 degrees apart.
-        return match(probes.values, gallery.values, self.sift.best, probes.mask, gallery.mask, penalty=1.0)
+        return match(probes.values, gallery, self.sift.best, probes.mask, penalty=1.0)
+
+    def prepare_gallery(self, gallery: Features, /) -> Features:
+        return prepare(gallery.values, gallery.mask, self.sift.best)
 
 
 MIAN = Method(shape=PatchChannel(), texture=SiftChannel(), fusions=("fused", "fused_paper"))

@@ -30,7 +30,7 @@ class Recognizer:
         distances = recognizer.compare(unknown, enrolled)  # {"shape": [P, G], "texture": [P, G]}
         nearest = recognizer.fuse(distances, unknown, enrolled).argmin(1)
 
-    The four steps come first below, and then their parts, which a cache or a gallery can call one at a time.
+    The steps come first below, and then their parts, which a cache or a gallery can call one at a time.
     """
 
     def __init__(self, method: Method | Channel, device: torch.device | str = "auto") -> None:
@@ -68,6 +68,12 @@ class Recognizer:
         if not len(faces):
             raise FacetorchError("there are no faces to describe")
         return {name: self.describe_channel(name, faces) for name in self.channels}
+
+    @checked
+    def prepare_gallery(self, gallery: Mapping[str, Features]) -> dict[str, Features]:
+        """The same features on the device, for a gallery that will meet a few probes at a time. No score changes."""
+        self._require_channels(gallery)
+        return {name: channel.prepare_gallery(gallery[name].to(self.device)) for name, channel in self.channels.items()}
 
     @checked
     def compare(self, probes: Mapping[str, Features], gallery: Mapping[str, Features]) -> dict[str, Tensor]:

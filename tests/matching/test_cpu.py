@@ -1,5 +1,6 @@
 """What is particular to the CPU matcher: bounds, threads, fork and instruction sets."""
 
+import heapq
 import multiprocessing
 import os
 import platform
@@ -8,6 +9,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 import torch
@@ -16,7 +18,7 @@ from hypothesis import strategies as st
 from llvmlite.binding import get_host_cpu_features
 
 from facetorch import FacetorchError, match
-from facetorch.matching import bounds, cpu
+from facetorch.matching import bounds, cpu, cpu_costs, cpu_waiting
 from facetorch.matching.cpu_short import Projection, Short, shorten
 from tests.matching.oracle import greedy_scores
 from tests.matching.samples import integers, noise, ragged, smooth
@@ -55,7 +57,7 @@ def test_short_vectors_give_lower_bounds(rank, width, scale, seed):
 
 def test_only_features_that_compress_are_shortened(calls):
     match(smooth(6, 300, 648), smooth(6, 300, 648, seed=1))
-    assert max(width for width, _ in calls) <= 64
+    assert max(width for width, _ in calls) <= 96
     calls.clear()
     match(noise(6, 300, 648), noise(6, 300, 648, seed=1))
     assert {width for width, _ in calls} == {648}
@@ -83,6 +85,55 @@ def test_scores_are_the_same_bits_at_any_width(monkeypatch, calls, width):
     monkeypatch.setattr(cpu, "COSTS", replace(cpu.COSTS, widths=(width,), search=0, project=0, refine=0, visit=1))
     assert torch.equal(match(a, b, 30, a_mask, b_mask), expected)
     assert (calls[0][0], calls[-1][0]) == (100, width)
+
+
+@given(
+    coarse=st.sampled_from([2, 4, 8, 14]), best=st.integers(1, 70), levels=st.integers(2, 9), seed=st.integers(0, 99)
+)
+def test_coarse_bounds_lose_no_pick(coarse, best, levels, seed):
+    """All of a distance lies in the first two elements, so a coarse bound differs from the bound only by rounding."""
+    values = torch.nn.functional.pad(integers(6, 70, 2, levels=levels, seed=seed), (0, 30))
+    values, mask = ragged(values, seed)
+    case = values[:3], values[3:], best, mask[:3], mask[3:]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            bounds, "cheapest_shortener", lambda whole, *_: replace(whole, axes=torch.eye(32, 16), coarse=coarse)
+        )
+        np.testing.assert_allclose(match(*case), greedy_scores(*case), rtol=1e-6)
+
+
+def test_the_coarse_width_grows_with_the_axes_that_matter():
+    def coarse(strong):
+        left, right = noise(2, 200, 64) * torch.where(torch.arange(64) < strong, 1, 0.01)
+        last_pick = float(torch.cdist(left, right).amin(1).median())
+        return cpu_costs.COSTS.products(left, right, last_pick, [64])[0][1]
+
+    assert coarse(4) == 8 < coarse(20) < coarse(64)
+
+
+@numba.njit
+def _let_wait(keys, pops):
+    waiting, out = cpu_waiting.Waiting(np.zeros(len(keys) + 33, np.int64), np.empty(len(keys) + 1, np.int64)), [0]
+    ends = cpu_waiting.clear(waiting)
+    for n in range(len(keys)):
+        ends = cpu_waiting.push(waiting, ends, out[-1] + keys[n])
+        while pops[n] and cpu_waiting.least(waiting, ends) < cpu_waiting.NO_KEY:
+            key, ends = cpu_waiting.pop(waiting, ends)
+            out.append(key)
+            pops[n] -= 1
+    return out[1:]
+
+
+@given(count=st.integers(1, 3000), popping=st.floats(0, 0.03), seed=st.integers(0, 99))
+def test_the_waiting_list_gives_keys_as_a_heap_does(count, popping, seed):
+    random = np.random.default_rng(seed)
+    keys, pops = random.integers(1, 10**12, count), (random.random(count) < popping) * random.integers(1, 99, count)
+    pops[-1] = count
+    heap, expected = [], [0]
+    for key, times in zip(keys.tolist(), pops, strict=True):
+        heapq.heappush(heap, expected[-1] + key)
+        expected += [heapq.heappop(heap) for _ in range(min(times, len(heap)))]
+    assert _let_wait(keys, pops) == expected[1:]
 
 
 @pytest.mark.parametrize("few", [1, 3])
@@ -128,7 +179,7 @@ def test_the_kernel_shortens_as_torch_does(rank, width, scale, seed):
     values, mask = ragged(noise(1, 50, rank, seed=seed) @ noise(rank, 201, seed=seed + 1), seed)
     axes = torch.nn.functional.pad(torch.linalg.qr(noise(201, width - 1)).Q, (0, 1)) if width else None
     shortener = bounds.Shortener(noise(201), scale, axes)
-    short = Short.empty(1, 50, shortener.width)
+    short = Short.empty(1, 50, shortener)
     shorten(values[0].numpy(), mask[0].numpy(), Projection.of(shortener, 50), short, 0)
     slots = short.slots[0, : short.counts[0]]
     vectors = short.words[0].transpose(0, 2, 1).reshape(-1, short.words.shape[2]).copy().view(np.int16)
