@@ -80,11 +80,13 @@ def match(
                 columns = slice(start, start + width)
                 right = left if b is a and start == top else b if len(b) <= width else b[columns]
                 block = _block(pair_sums, left, right, int(best), float(penalty))
+                if check_later and block.isinf().any():
+                    as_features(*inputs)  # names the value
                 scores[rows, columns] = block
                 if b is a:
                     scores[columns, rows] = block.T
-    if check_later and (scores.isinf().any() or scores.isnan().all()):
-        as_features(*inputs)  # names the value
+    if check_later and scores.isnan().all():  # one side has no features, so the kernel never saw the other
+        as_features(*inputs)
     return scores
 
 
@@ -107,10 +109,9 @@ def prepare(gallery: Tensor, mask: Tensor | None = None, best: int = 100) -> Fea
 
 
 def _kernel_checks(probes: Tensor, gallery: Tensor, backend: Backend) -> bool:
-    """Whether to leave the values' check to the numba kernel, because a pass of its own would be much of the call."""
+    """Whether to leave the values' check to the numba kernel, which reads them all anyway."""
     is_numba = probes.is_cpu and (MATCHER.backend(probes.device) if backend == "auto" else backend) == "numba"
-    is_float32 = probes.dtype == gallery.dtype == torch.float32
-    return is_numba and is_float32 and min(probes.shape[:1] + gallery.shape[:1], default=0) <= FEW_FACES
+    return is_numba and probes.dtype == gallery.dtype == torch.float32
 
 
 def _block(pair_sums: Callable[..., Tensor], a: Features, b: Features, best: int, penalty: float) -> Tensor:

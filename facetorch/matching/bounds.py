@@ -63,13 +63,14 @@ class Shortener:
         """[..., D] to [..., width]."""
         centred = values - self.centre
         length = torch.linalg.vector_norm(centred, dim=-1, keepdim=True)
-        factor = (RADIUS / length).clamp_(max=self.scale)  # what lies outside the ball moves onto it
+        factor = self.factors(length)
         if self.axes is None:
             return centred.mul_(factor)
-        short = (centred @ self.axes).mul_(factor)
-        remainder = (length * factor).square_() - short.square().sum(-1, keepdim=True)
-        short[..., -1:] = remainder.clamp_(min=FLOOR**2).sqrt_()
-        return short
+        return _with_remainder((centred @ self.axes).mul_(factor), length * factor)
+
+    def factors(self, lengths: Tensor) -> Tensor:
+        """What centred features of these lengths are scaled by. What lies outside the ball moves onto it."""
+        return (RADIUS / lengths).clamp_(max=self.scale)
 
     def rounded(self, values: Tensor, dtype: torch.dtype, multiple: int) -> Tensor:
         """Short vectors of faces [N, K, D] in a floating `dtype`, padded with zeros to a `multiple` of elements."""
@@ -82,6 +83,13 @@ class Shortener:
 
         list(in_batches(fill, len(values), batch_size(values.device, 16 * values[0].nbytes)))
         return short
+
+
+def _with_remainder(short: Tensor, lengths: Tensor) -> Tensor:
+    """Fill in the last element, so far 0, of vectors [..., width] from their features' `lengths` [..., 1]."""
+    remainder = lengths.square() - short.square().sum(-1, keepdim=True)
+    short[..., -1:] = remainder.clamp_(min=FLOOR**2).sqrt_()
+    return short
 
 
 # (shortener, pairs [2, N], patience) -> sums [N]; NaN for a pair that needs more true distances than that
@@ -97,13 +105,19 @@ class Shorteners(NamedTuple):
 def choose_shorteners(costs: Costs, a: Features, b: Features, pairs: int, best: int) -> Shorteners:
     """For that many `pairs` between the two sides."""
     count = min(max(4 * math.isqrt(pairs), SAMPLES[0]), SAMPLES[1])  # a small call cannot repay a long search
-    left, right = _sample(a, 0, count), _sample(b, count, count)  # unlike each other, even if the sides are equal
-    sample = torch.cat([left, right])
+    left, right = _places(a, 0, count), _places(b, count, count)  # unlike each other, even if the sides are equal
+    # All is done in place, since fresh memory costs more than the arithmetic.
+    sample = a.values.new_empty(len(left) + len(right), a.values.shape[2])
+    torch.index_select(a.values.flatten(0, 1), 0, left, out=sample[: len(left)])
+    torch.index_select(b.values.flatten(0, 1), 0, right, out=sample[len(left) :])
+    sample.nan_to_num_().clamp_(-LARGEST, LARGEST)  # a kernel that checks the values has yet to see them
     centre = sample.mean(0)
-    lengths = (sample - centre).norm(dim=1).sort().values.tolist()
-    radius = min(1.1 * lengths[-1], 2 * lengths[len(lengths) * 9 // 10])
+    lengths = sample.sub_(centre).norm(dim=1)
+    ordered = lengths.sort().values.tolist()
+    radius = min(1.1 * ordered[-1], 2 * ordered[len(ordered) * 9 // 10])
     whole = Shortener(centre, RADIUS / max(radius, 1e-12))
-    return Shorteners(cheapest_shortener(whole, left, right, costs, a, b, pairs, best), whole)
+    sample.mul_(whole.factors(lengths[:, None]))
+    return Shorteners(cheapest_shortener(whole, sample, len(left), costs, a, b, pairs, best), whole)
 
 
 @full_precision()
@@ -120,43 +134,44 @@ def bounded_sums(kernel: Kernel, costs: Costs, chosen: Shorteners, entries: int,
     return sums
 
 
-def _sample(side: Features, first: int, count: int) -> Tensor:
-    """Up to `count` valid features from all over the faces, [S, D]. Golden-ratio steps fall in with no period."""
+def _places(side: Features, first: int, count: int) -> Tensor:
+    """Of up to `count` valid features from all over the faces. Golden-ratio steps fall in with no period."""
     valid = side.mask.flatten().nonzero()[:, 0]
-    if len(valid) > count:
-        places = torch.arange(first, first + count, device=side.device, dtype=torch.float64) * (math.sqrt(5) - 1) / 2
-        valid = valid[(places.frac() * len(valid)).long().unique()]
-    sample = side.values.flatten(0, 1).index_select(0, valid)
-    return sample.masked_fill_(~(sample.abs() < LARGEST), 0)  # a kernel that checks the values has yet to see them
+    if len(valid) <= count:
+        return valid
+    places = torch.arange(first, first + count, device=side.device, dtype=torch.float64) * (math.sqrt(5) - 1) / 2
+    return valid[(places.frac() * len(valid)).long().unique()]
 
 
 def cheapest_shortener(
-    whole: Shortener, left: Tensor, right: Tensor, costs: Costs, a: Features, b: Features, pairs: int, best: int
+    whole: Shortener, sample: Tensor, split: int, costs: Costs, a: Features, b: Features, pairs: int, best: int
 ) -> Shortener:
-    """Try each width on the two samples, as if they were a pair of faces."""
+    """Try each width on a `sample` of `whole` vectors, as if those before and after `split` were a pair of faces."""
     depth = len(whole.centre)
-    height, columns = (float(side.mask.sum()) / len(side) for side in (a, b))
+    height, columns = (float(side.mask.count_nonzero()) / len(side) for side in (a, b))
     entries = height * columns
     features = a.mask.numel() + (0 if b is a else b.mask.numel())
-    widths = [width for width in costs.widths if 4 * width <= 3 * depth and width < len(left)]
+    widths = [width for width in costs.widths if 4 * width <= 3 * depth and width < split]
     choice, least = whole, entries * depth
     if not widths or pairs * least < 2 * costs.search * depth:
         return whole
-    axes = rough_axes(whole(torch.cat([left, right])), widths[-1])
-    left, right = (side[:: math.ceil(len(side) / MOST_TRIED)] for side in (left, right))
-    whole_left, whole_right = whole(left), whole(right)
-    true = torch.cdist(whole_left, whole_right)
+    axes = rough_axes(sample, widths[-1])
+    left, right = (side[:: math.ceil(len(side) / MOST_TRIED)] for side in (sample[:split], sample[split:]))
+    true = torch.cdist(left, right)
     # Patches take about 1.5 rows' minima for a pick. A row's minimum is larger among fewer columns.
     last_pick = true.amin(1).quantile(min(1.5 * best / min(height, columns) * math.sqrt(len(right) / columns), 0.95))
-    products = costs.products(whole_left @ axes, whole_right @ axes, float(last_pick), widths)
+    projected, lengths = (left @ axes, right @ axes), [side.norm(dim=1, keepdim=True) for side in (left, right)]
+    products = costs.products(*projected, float(last_pick), widths)
     for width, (product, coarse) in zip(widths, products, strict=True):
-        short = replace(whole, axes=pad(axes[:, : width - 1], (0, 1)), coarse=coarse)
-        misleading = float(((torch.cdist(short(left), short(right)) < last_pick) & (true > last_pick)).sum())
+        short_left, short_right = map(
+            _with_remainder, (pad(side[:, : width - 1], (0, 1)) for side in projected), lengths
+        )
+        misleading = float(((torch.cdist(short_left, short_right) < last_pick) & (true > last_pick)).count_nonzero())
         # Some of them are struck before they come up, but the axes also suit this sample better than other faces.
         refining = misleading / true.numel() * entries * (costs.refine * depth + costs.visit)
         cost = entries * product + refining + features / pairs * depth * width * costs.project
         if cost < least:
-            choice, least = short, cost
+            choice, least = replace(whole, axes=pad(axes[:, : width - 1], (0, 1)), coarse=coarse), cost
     return choice
 
 

@@ -17,7 +17,8 @@ SHARE_ALONE = 0.8  # of entries with small coarse bounds that bring a column of 
 class BandCosts(Costs):
     def products(self, left: Tensor, right: Tensor, last_pick: float, widths: list[int]) -> list[tuple[float, int]]:
         def share_within(elements: int) -> float:
-            return float((torch.cdist(left[:, :elements], right[:, :elements]) < last_pick).float().mean())
+            within = torch.cdist(left[:, :elements], right[:, :elements]) < last_pick
+            return int(within.count_nonzero()) / within.numel()
 
         band = min(share_within(1) + 0.1, 1)  # whole tiles take about a tenth more than the band itself
         refined = {

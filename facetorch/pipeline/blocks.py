@@ -29,7 +29,7 @@ from facetorch.storage.cache import Tensors
 from facetorch.storage.keys import key, settings_key, tensors_key
 
 ENTRY_FORMAT = 2
-TILE_SCANS = {"cpu": 256, "cuda": 1024}  # a block takes seconds
+TILE_SCANS = {"cpu": 512, "cuda": 1024}  # a block takes seconds
 TILE_BYTES = {"cpu": 512 << 20, "cuda": 1 << 30}
 MOST_HELD_CPU_BYTES = 3 << 29  # enough that describing the other tiles again takes a tenth of the time of matching them
 

@@ -147,10 +147,11 @@ def test_a_few_probes_against_many_faces_score_as_in_a_batch(few):
 
 @pytest.mark.parametrize("value", [torch.nan, -torch.inf, 2e15])
 @pytest.mark.parametrize("place", [(0, 0, 0), (39, 299, 149), (17, 5, 70)])
-def test_the_kernel_finds_a_bad_value_in_a_gallery_that_it_reads_once(value, place):
-    probe, gallery = smooth(1, 300, 150), smooth(40, 300, 150, seed=1)
+@pytest.mark.parametrize("probes", [1, 12])
+def test_the_kernel_finds_a_bad_value(value, place, probes):
+    probe, gallery = smooth(probes, 300, 150), smooth(40, 300, 150, seed=1)
     gallery[place] = value
-    for mask in None, torch.zeros(1, 300, dtype=torch.bool):
+    for mask in None, torch.zeros(probes, 300, dtype=torch.bool):
         with pytest.raises(FacetorchError, match=rf"gallery\[{place[0]}, {place[1]}\] holds"):
             match(probe, gallery, probe_mask=mask)
 
