@@ -8,7 +8,7 @@ from torch import Tensor
 from facetorch.matching.bounds import Costs
 from facetorch.matching.simd import LANES
 
-COARSE_WIDTHS = 8, 16, 24, 32, 48, 64
+COARSE_WIDTHS = 8, 12, 16, 24, 32, 48, 64
 COARSE_EXTRA = 12  # for each entry of the band, besides its multiply-adds
 REFINED_EACH, REFINED_EXTRA = 1.4, 40  # for each element and each entry of a refined column
 SHARE_ALONE = 0.8  # of entries with small coarse bounds that bring a column of their own to refine
@@ -36,4 +36,4 @@ class BandCosts(Costs):
         ]
 
 
-COSTS = BandCosts(widths=(16, 32, 48, 64, 96), search=1.2e6, project=1.8, refine=14, visit=4000)
+COSTS = BandCosts(widths=(16, 32, 48, 64, 96), search=1.2e6, project=3, refine=14, visit=4000, entry=40)

@@ -31,7 +31,7 @@ from facetorch.storage.keys import key, settings_key, tensors_key
 ENTRY_FORMAT = 2
 TILE_SCANS = {"cpu": 512, "cuda": 1024}  # a block takes seconds
 TILE_BYTES = {"cpu": 512 << 20, "cuda": 1 << 30}
-MOST_HELD_CPU_BYTES = 3 << 29  # enough that describing the other tiles again takes a tenth of the time of matching them
+MOST_HELD_CPU_BYTES = 2 << 30  # so that describing other tiles again takes a twentieth of the time of matching them
 
 
 class BlockedDistances:
@@ -70,11 +70,12 @@ class BlockedDistances:
         if not missing:
             return
         tiles = list(dict.fromkeys(row for row, column in self.blocks if (row, column) in missing))
-        tile_bytes = self._face_bytes * max(len(tile) for block in missing for tile in block)
-        held_tiles = max(memory_for_features(self.runtime.device) // tile_bytes - 1, 1)
+        streamed = max(len(column) for _, column in missing)
+        held_scans = memory_for_features(self.runtime.device) // self._face_bytes - streamed
         pairs = sum(len(rows) * len(column) for (_, column), rows in missing.items())
         with self.runtime.bar(f"match {self.name}", pairs, "pair") as bar:
-            list(in_batches(lambda part: self._compute_rows(tiles[part], missing, bar), len(tiles), held_tiles))
+            for group in _groups(tiles, held_scans):
+                list(in_batches(partial(self._compute_rows, group, missing, bar), len(group), len(group)))
 
     def matrix(self, probes: Sequence[int], gallery: Sequence[int]) -> Tensor:
         """[P, G] on the CPU, with NaN for scans that failed."""
@@ -151,9 +152,9 @@ class BlockedDistances:
         self.runtime.cache.put("scores", block_key, joined)
         return joined
 
-    def _compute_rows(self, tiles: list[Tile], missing: dict[Block, range], bar: tqdm) -> None:
-        """Hold the features of some row tiles, and stream the column tiles past them. Done blocks leave `missing`."""
-        held: dict[Tile, Features] = {}
+    def _compute_rows(self, group: list[Tile], missing: dict[Block, range], bar: tqdm, part: slice) -> None:
+        """Hold the features of the row tiles `group[part]`, and stream columns past them. Blocks leave `missing`."""
+        tiles, held = group[part], dict[Tile, Features]()
 
         def compare(block: Block, rows: range) -> Tensors:
             start = time.perf_counter()
@@ -193,6 +194,16 @@ def _cut(faces: list[int], size: int) -> list[Tile]:
     """As few tiles as `size` allows, all about as long."""
     count = ceil(len(faces) / size)
     return [tuple(faces[a:b]) for a, b in pairwise(len(faces) * i // max(count, 1) for i in range(count + 1))]
+
+
+def _groups(tiles: list[Tile], scans: int) -> list[list[Tile]]:
+    """Runs of one tile, or of several with at most so many `scans`."""
+    groups: list[list[Tile]] = []
+    for tile in tiles:
+        if not groups or sum(map(len, groups[-1])) + len(tile) > scans:
+            groups.append([])
+        groups[-1].append(tile)
+    return groups
 
 
 def memory_for_features(device: torch.device) -> int:
