@@ -7,19 +7,24 @@ import torch
 from numba import njit
 from torch import Tensor
 
+from facetorch import simd
 from facetorch.features.scale_space import BORDER, Octave, blur_matrices
-from facetorch.jit import Array, F, U, fast_jit
+from facetorch.jit import Array, F, U, fast_jit, inline_jit
+from facetorch.simd import LANES, aligned
+
+ROWS = 4  # of a product's tile
 
 
 def gaussian_levels(images: Tensor, layout: tuple[Octave, ...]) -> Tensor:
     count, height, width = images.shape
     space = images.new_empty(count, layout[-1].stop)
-    pixels, out = images.contiguous().numpy(), space.numpy()
+    pixels, out = np.pad(images.numpy().astype(float), ((0, 0), (0, -height % ROWS), (0, 0))), space.numpy()
     for octave in layout:
-        across = _bands(width, octave.width, octave.step, octave.sigmas)
-        down = _bands(height, octave.height, octave.step, octave.sigmas)
+        across = _bands(width, octave.width, octave.step, octave.sigmas, LANES)
+        down = _bands(height, octave.height, octave.step, octave.sigmas, ROWS)
+        half = aligned(np.float64, across[1].shape[1], pixels.shape[1], LANES)
         for index in range(count):
-            _octave(pixels[index], *across, *down, _levels(out[index], octave))
+            _octave(pixels[index], *across, *down, half, _levels(out[index], octave))
     return space
 
 
@@ -28,63 +33,47 @@ def _levels(row: Array, octave: Octave) -> Array:
 
 
 @cache
-def _bands(size: int, count: int, step: float, sigmas: tuple[float, ...]) -> tuple[Array, Array]:
-    """`blur_matrices`, 4 rows a group: spans [levels, groups, 2] that hold weight, and [levels, groups, size, 4]."""
+def _bands(size: int, count: int, step: float, sigmas: tuple[float, ...], group: int) -> tuple[Array, Array]:
+    """`blur_matrices` in groups of rows: spans [levels, groups, 2] with weight, and [levels, groups, size, group]."""
     matrices = blur_matrices(size, count, step, sigmas).numpy()
-    groups = np.pad(matrices, ((0, 0), (0, -count % 4), (0, 3))).reshape(len(sigmas), -1, 4, size + 3)
-    used = groups.max(2) > 0
-    first = used.argmax(2)
-    return np.stack([first, size + 3 - used[..., ::-1].argmax(2)], 2), np.ascontiguousarray(groups.swapaxes(2, 3))
+    groups = np.pad(matrices, ((0, 0), (0, -count % group), (0, 0))).reshape(len(sigmas), -1, group, size)
+    used, weights = groups.max(2) > 0, aligned(np.float64, *groups.shape[:2], size, group)
+    weights[:] = groups.swapaxes(2, 3)
+    return np.stack([used.argmax(2), size - used[..., ::-1].argmax(2)], 2), weights
 
 
 @fast_jit
-def _octave(image: Array, across_spans: Array, across: Array, down_spans: Array, down: Array, out: Array) -> None:
-    """Both passes add up whole rows, which vectorises; the image is transposed before each."""
+def _octave(
+    image: Array, across_spans: Array, across: Array, down_spans: Array, down: Array, half: Array, out: Array
+) -> None:
+    """Blur along the rows into `half`, which holds panels of LANES columns, and then down each panel."""
     levels, height, width = out.shape
-    turned, half = _rows(image.shape[1] + 3, len(image)), _rows(len(image) + 3, width)
-    columns, lines = _rows(4, len(image)), _rows(4, width)
-    for x in range(image.shape[1]):
-        for y in range(len(image)):
-            turned[x, y] = image[y, x]
+    lines = np.empty((ROWS, len(half) * LANES))
     for level in range(levels):
-        for group in range(across.shape[1]):
-            _product(across[level, group], across_spans[level, group], turned, columns)
-            for y in range(len(image)):
-                for j in range(4):
-                    half[y, U(4 * group + j)] = columns[j, y]
+        for panel in range(len(half)):
+            for top in range(0, len(image), ROWS):
+                tile = _product(image[top : top + ROWS].T, across[level, panel], across_spans[level, panel])
+                for row in range(ROWS):
+                    simd.store(half[panel], (top + row) * LANES, tile[row])
         for group in range(down.shape[1]):
-            _product(down[level, group], down_spans[level, group], half, lines)
-            for j in range(min(4, height - 4 * group)):
+            for panel in range(len(half)):
+                tile = _product(down[level, group], half[panel], down_spans[level, group])
+                for row in range(ROWS):
+                    simd.store(lines[row], panel * LANES, tile[row])
+            for row in range(min(ROWS, height - ROWS * group)):
                 for x in range(width):
-                    out[level, U(4 * group + j), x] = lines[j, x]
+                    out[level, U(ROWS * group + row), x] = lines[row, x]
 
 
-@fast_jit
-def _rows(count: int, length: int) -> Array:
-    """Zeros, [count, at least length], with every row on a cache line's boundary."""
-    stride = (length + 7) // 8 * 8
-    memory = np.zeros(count * stride + 8)
-    start = -(np.int64(memory.ctypes.data) // 8) % 8
-    return memory[start : start + count * stride].reshape(count, stride)
-
-
-@fast_jit
-def _product(weights: Array, span: Array, rows: Array, out: Array) -> None:
-    """`out` = `weights`.T @ `rows` over `span`, in blocks of 4 x 4 that stay in registers."""
-    out[:] = 0
-    for k in range(span[0], span[1], 4):
-        w = weights[k : k + 4]
-        a = w[0, 0], w[1, 0], w[2, 0], w[3, 0]
-        b = w[0, 1], w[1, 1], w[2, 1], w[3, 1]
-        c = w[0, 2], w[1, 2], w[2, 2], w[3, 2]
-        d = w[0, 3], w[1, 3], w[2, 3], w[3, 3]
-        block = rows[k : k + 4]
-        for x in range(rows.shape[1]):
-            p, q, r, s = block[0, x], block[1, x], block[2, x], block[3, x]
-            out[0, x] = out[0, x] + a[0] * p + a[1] * q + a[2] * r + a[3] * s
-            out[1, x] = out[1, x] + b[0] * p + b[1] * q + b[2] * r + b[3] * s
-            out[2, x] = out[2, x] + c[0] * p + c[1] * q + c[2] * r + c[3] * s
-            out[3, x] = out[3, x] + d[0] * p + d[1] * q + d[2] * r + d[3] * s
+@inline_jit
+def _product(left: Array, right: Array, span: Array) -> tuple[simd.Vector, ...]:
+    """`left`.T @ `right` over `span`, of [N, ROWS] and [N, LANES]. It stays in registers."""
+    a = b = c = d = simd.full(0.0)
+    for k in range(U(span[0]), U(span[1])):
+        lanes = simd.load(right[k], 0)
+        a, b = simd.add_product(a, simd.full(left[k, 0]), lanes), simd.add_product(b, simd.full(left[k, 1]), lanes)
+        c, d = simd.add_product(c, simd.full(left[k, 2]), lanes), simd.add_product(d, simd.full(left[k, 3]), lanes)
+    return a, b, c, d
 
 
 def extrema(space: Tensor, layout: tuple[Octave, ...], mask: Tensor, least: float, count: int) -> Tensor:

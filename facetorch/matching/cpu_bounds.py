@@ -14,10 +14,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy import int32, int64, ndarray, uint64
 
+from facetorch import simd
 from facetorch.jit import bare_inline_jit
-from facetorch.matching import simd
-from facetorch.matching.cpu_short import SPARE_LEAD, aligned, padded
-from facetorch.matching.simd import GROUP, LANES, LINE, WORD_BITS
+from facetorch.matching.cpu_short import SPARE_LEAD, padded
+from facetorch.simd import GROUP, LANES, LINE, WORD_BITS, aligned
 
 LOWEST = -3  # of all bounds, as norms are rounded down
 FAR = 600_000_000  # above every bound between two features, and below those of a panel's spare places

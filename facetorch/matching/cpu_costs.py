@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from facetorch.matching.bounds import Costs
-from facetorch.matching.simd import LANES
+from facetorch.simd import LANES
 
 COARSE_WIDTHS = 8, 12, 16, 24, 32, 48, 64
 COARSE_EXTRA = 12  # for each entry of the band, besides its multiply-adds

@@ -10,13 +10,14 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy import float32, int32, int64, ndarray, uint64
 
+from facetorch import simd
 from facetorch.jit import bare_inline_jit, bare_jit
-from facetorch.matching import cpu_waiting, simd
+from facetorch.matching import cpu_waiting
 from facetorch.matching.cpu_bounds import FAR, LOWEST, Band, Face, range_of_minima, refine, start_band, widen_band
 from facetorch.matching.cpu_queue import Queue, fill_queue, is_free, least_bound, row_and_column
 from facetorch.matching.cpu_short import OUT_OF_RANGE, Projection, Short, shorten
 from facetorch.matching.cpu_waiting import Ends, Waiting
-from facetorch.matching.simd import LANES, LINE
+from facetorch.simd import LANES, LINE
 
 CHUNK = 8  # true distances that are computed in a row; more would waste some on entries that are about to be struck
 

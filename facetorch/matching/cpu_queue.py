@@ -5,10 +5,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy import int32, int64, ndarray, uint32, uint64
 
+from facetorch import simd
 from facetorch.jit import bare_inline_jit
-from facetorch.matching import simd
 from facetorch.matching.cpu_bounds import FAR, Band, Face, list_bits
-from facetorch.matching.simd import GROUP, LANES, WORD_BITS
+from facetorch.simd import GROUP, LANES, WORD_BITS
 
 BUCKETS = 256  # the queue is sorted this finely
 

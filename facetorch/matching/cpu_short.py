@@ -6,12 +6,11 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy import float32, int16, int32, ndarray, uint32, uint64
 
-from facetorch.face import LINE_BYTES
+from facetorch import simd
 from facetorch.jit import bare_inline_jit, bare_jit
-from facetorch.matching import simd
 from facetorch.matching.bounds import FLOOR, RADIUS, Shortener
 from facetorch.matching.inputs import LARGEST
-from facetorch.matching.simd import LANES
+from facetorch.simd import LANES, aligned
 
 SPARE_NORM = 800_000_000  # puts the bounds of a panel's spare places above all others, and within int32
 SPARE_LEAD = 2**15
@@ -19,14 +18,6 @@ LARGEST_BITS = int(float32(LARGEST).view(int32))
 OUT_OF_RANGE = -1  # in place of the count of a face that holds NaN, infinity or too large a value
 ZERO = np.zeros(1, float32)
 TERMS = 64  # of a projection that are added up on their own, so that rounding does not grow with a feature's length
-
-
-def aligned(dtype: type, *shape: int) -> ndarray:
-    """Zeros that start on a cache line, which NumPy's own do not. torch's would wake its threads, which then spin."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + LINE_BYTES, np.uint8)
-    start = -memory.__array_interface__["data"][0] % LINE_BYTES
-    return memory[start : start + size].view(dtype).reshape(shape)
 
 
 def padded(count: int) -> int:

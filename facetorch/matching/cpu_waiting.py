@@ -9,9 +9,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy import int64, ndarray, uint64
 
+from facetorch import simd
 from facetorch.jit import bare_inline_jit
-from facetorch.matching import simd
-from facetorch.matching.simd import WINDOW
+from facetorch.simd import WINDOW
 
 LONGEST_RUN = 512
 NO_KEY = 2**63 - 1

@@ -218,7 +218,7 @@ def test_other_instruction_sets(features, tmp_path):
         pytest.skip(f"this CPU lacks {features}")
     code = """
 import numpy as np
-from facetorch.matching import match, simd
+from facetorch import match, simd
 from tests.matching.oracle import greedy_scores
 from tests.matching.samples import integers, ragged, smooth
 assert simd.LANES == 8

@@ -75,8 +75,14 @@ def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 @exact_jit
 def _add_product(a: np.ndarray, b: np.ndarray, total: np.ndarray) -> None:
+    whole = len(b) - len(b) % 4
     for i in range(len(a)):
-        for j in range(len(b)):
+        for j in range(0, whole, 4):  # four terms for each load and store of the total
+            p, q, r, s = a[i, j], a[i, j + 1], a[i, j + 2], a[i, j + 3]
+            rows = b[j : j + 4]
+            for k in range(b.shape[1]):
+                total[i, k] = total[i, k] + p * rows[0, k] + q * rows[1, k] + r * rows[2, k] + s * rows[3, k]
+        for j in range(whole, len(b)):
             factor = a[i, j]
             for k in range(b.shape[1]):
                 total[i, k] += factor * b[j, k]

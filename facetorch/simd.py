@@ -3,9 +3,11 @@
 Positions count elements from the start of a C-contiguous array, whatever its shape, and are not checked.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -21,7 +23,7 @@ _PAIR_PRODUCT, LANES = (
     if "+avx2" in _FEATURES
     else (None, 8)
 )
-LINE = 16  # elements in a line of the CPU's caches
+LINE = 16  # elements of four bytes in a line of the CPU's caches
 GROUP = 8  # products at once, which keep a CPU's multipliers busy
 WORD_BITS = 64
 WINDOW = 32  # keys that `insert` moves at once
@@ -29,8 +31,16 @@ WINDOW = 32  # keys that `insert` moves at once
 _I16, _I32, _I64 = (ir.IntType(bits) for bits in (16, 32, 64))
 
 
+def aligned(dtype: type, *shape: int) -> np.ndarray:
+    """Zeros that start on a cache line, which NumPy's own do not. torch's would wake its threads, which then spin."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 4 * LINE, np.uint8)
+    start = -memory.__array_interface__["data"][0] % 4 * LINE
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
 class Vector(types.Type):
-    """LANES values of int32 or float32."""
+    """LANES values of int32, float32 or float64."""
 
     def __init__(self, dtype: types.Type) -> None:
         self.dtype = dtype
@@ -78,7 +88,7 @@ def _lanes(builder: ir.IRBuilder, lanes: Any, first: ir.Value, second: ir.Value 
 
 
 def _is_float(vector: ir.Value) -> bool:
-    return isinstance(vector.type.element, ir.FloatType)
+    return not isinstance(vector.type.element, ir.IntType)
 
 
 def _repeat(builder: ir.IRBuilder, value: ir.Value, lanes: int = LANES) -> ir.Value:
@@ -190,7 +200,7 @@ def count_bits(builder: ir.IRBuilder, bits: ir.Value) -> ir.Value:
 
 def _add_product(builder: ir.IRBuilder, total: ir.Value, a: ir.Value, b: ir.Value) -> ir.Value:
     if _is_float(total):
-        return _call(builder, f"llvm.fmuladd.v{LANES}f32", total.type, a, b, total)
+        return _call(builder, f"llvm.fmuladd.v{LANES}{total.type.element.intrinsic_name}", total.type, a, b, total)
     halves = [builder.bitcast(vector, ir.VectorType(_I16, 2 * LANES)) for vector in (a, b)]
     if _PAIR_PRODUCT:
         return builder.add(total, _call(builder, _PAIR_PRODUCT, total.type, *halves))
