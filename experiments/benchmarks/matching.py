@@ -95,6 +95,16 @@ def cases(device: torch.device, quick: bool) -> Iterator[Case]:
     yield Case("noise 400 x 32, m = 150", *noise(side, 400, 32), 150)
 
 
+def _least_bytes(case: Case) -> int:
+    """What a pair has to read from main memory. On a CPU, a batch reads from the caches."""
+    feature = case.gallery.values[0, 0].nbytes
+    if case.gallery.values.is_cuda:
+        return 2 * case.best * feature
+    if len(case.probes) > 1:
+        return 0
+    return case.best * feature if case.prepared else case.gallery.values[0].nbytes
+
+
 def measure(device: torch.device, quick: bool) -> Iterator[Row]:
     on_gpu = device.type == "cuda"
     label, baseline = ("batched cdist and rounds", batched_match) if on_gpu else ("cdist, NumPy's sort", plain_match)
@@ -107,7 +117,7 @@ def measure(device: torch.device, quick: bool) -> Iterator[Row]:
         rate = len(a[:few]) * len(b[:few]) / plain.seconds
         faces = " prepared faces" if case.prepared else " faces"
         name = f"Matching {case.name}, {len(a)} x {len(b)}{faces} ({backend_name(device)})"
-        moved = 2 * case.best * a.values[0, 0].nbytes  # an exact score has to read both features of every pick
+        moved = _least_bytes(case)
         row = Row(name, "pairs", len(a) * len(b), timing, label, rate, moved_bytes=moved)
         share = row.rate / batch_rates.setdefault(case.name, row.rate)
         if not on_gpu and not quick and case.name == "patches 300 x 900":

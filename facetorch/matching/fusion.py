@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from facetorch.checks import checked
+from facetorch.devices import batch_size
 from facetorch.errors import FacetorchError
 
 MOST_CONFIDENCE = 1e6  # the weight of a channel whose second-best person is no better than its mean
@@ -29,11 +30,17 @@ def fuse_paper(channels: Sequence[Tensor], mask: Tensor | None, gallery_people: 
     if first.numel() == 0:
         return first.clone()
     counted = first.isfinite() if mask is None else first.isfinite() & mask.to(first.device)
-    total, weights = torch.zeros_like(first), torch.zeros_like(first)
+    people, size = gallery_people.to(first.device), batch_size(first.device, 256 * first.shape[1])  # to stay cached
+    blocks = zip(counted.split(size), *(channel.split(size) for channel in channels), strict=True)
+    return torch.cat([_fuse_rows(parts, rows, people) for rows, *parts in blocks])
+
+
+def _fuse_rows(channels: Sequence[Tensor], counted: Tensor, people: Tensor) -> Tensor:
+    total, weights = torch.zeros_like(channels[0]), torch.zeros_like(channels[0])
     for channel in channels:
         known = counted & channel.isfinite()
         scaled = _min_max(channel, known)
-        weight = _confidence(scaled, known, gallery_people.to(first.device)) * known
+        weight = _confidence(scaled, known, people) * known
         total += weight * scaled
         weights += weight
     return total / weights
@@ -93,10 +100,11 @@ def fuse_fixed(
         return channels[0].clone()
     total, squares = torch.zeros_like(channels[0]), torch.zeros_like(channels[0])
     for channel, (mean, std), weight in zip(channels, statistics, weights, strict=True):
-        z = (channel - mean) / std
-        total += weight * z.where(z.isfinite(), 0)
-        squares += weight**2 * z.isfinite()
-    return (total / squares.sqrt()).where(channels[0].isfinite(), torch.nan)
+        z = (channel - mean).div_(std)
+        known = z.isfinite()
+        total += z.nan_to_num_(0, 0, 0).mul_(weight)
+        squares += weight**2 * known
+    return total.div_(squares.sqrt_()).masked_fill_(~channels[0].isfinite(), torch.nan)
 
 
 @checked

@@ -5,13 +5,14 @@ together are one matrix product.
 """
 
 from collections.abc import Sequence
-from math import inf, nan
+from math import nan
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from facetorch.devices import batch_size, full_precision
+from facetorch.devices import full_precision
+from facetorch.metrics.counts import count, impostor_counts
 from facetorch.metrics.pairs import Comparisons, Trials
 from facetorch.metrics.tradeoff import OperatingPoint, Tradeoff, log_spaced
 
@@ -34,15 +35,10 @@ def _shares(weights: Tensor, counts: Tensor) -> Tensor:
     return totals[:, :-1] / totals[:, -1:]
 
 
-def _count(counts: Tensor, people: Tensor, bins: Tensor) -> None:
-    """Add one to `counts` [people, T + 1] for each trial's person and bin."""
-    counts.view(-1).scatter_add_(0, people * counts.shape[1] + bins, torch.ones_like(bins))
-
-
 def _accepted_rounds(weights: Tensor, values: Tensor, people: Tensor, thresholds: Tensor) -> Tensor:
     """The share of `values` [N] that are at most each of the rising `thresholds` [T], in each round: [rounds, T]."""
     counts = people.new_zeros(weights.shape[1], len(thresholds) + 1)
-    _count(counts, people, torch.bucketize(values, thresholds))
+    count(counts, people, torch.bucketize(values, thresholds))
     return _shares(weights, counts)
 
 
@@ -72,17 +68,7 @@ def rank_rounds(weights: Tensor, comparisons: Comparisons, probes: Tensor, ranks
 
 def _false_match_rounds(weights: Tensor, trials: Trials, thresholds: Tensor) -> Tensor:
     """FMR in each round, [rounds, T]. A pair has two people: redrawing each side scales the rate by its own factor."""
-    by_row, by_column = trials.row_people.new_zeros(2, weights.shape[1], len(thresholds) + 1)
-    size = batch_size(weights.device, 48 * trials.impostor.shape[1])
-    for block, row_people in zip(trials.impostor.split(size), trials.row_people.split(size), strict=True):
-        rows, columns = (block <= thresholds[-1]).nonzero(as_tuple=True)
-        bins = torch.bucketize(block[rows, columns], thresholds)
-        beyond = (block > thresholds[-1]) & (block < inf)
-        _count(by_row, row_people[rows], bins)
-        by_row[:, -1].index_add_(0, row_people, beyond.sum(1, dtype=torch.int32).long())
-        if trials.column_people is not None:
-            _count(by_column, trials.column_people[columns], bins)
-            by_column[:, -1].index_add_(0, trials.column_people, beyond.sum(0, dtype=torch.int32).long())
+    by_row, by_column = impostor_counts(trials, thresholds, weights.shape[1])
     rates = _shares(weights, by_row)
     if trials.column_people is None:
         return rates
