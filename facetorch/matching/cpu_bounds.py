@@ -45,7 +45,7 @@ class Band(NamedTuple):
     coarse: ndarray  # [K / LANES, L]: the least coarse bound of a panel of rows in each column
     minima: ndarray  # [L]: the least of each column in the band
     chosen: ndarray  # [2, L]: the columns to refine for one panel, and where their short vectors start
-    bounds: ndarray  # [K / LANES * L, LANES]: of each column that was refined against a panel
+    bounds: ndarray  # [K L]: LANES for each column that was refined against a panel
     corners: ndarray  # [K / LANES * L]: for each of those, `panel's first row << 16 | column's slot`
     fetched: ndarray  # [1]: how many elements of the next face are on their way
 
@@ -58,7 +58,7 @@ class Band(NamedTuple):
             coarse=aligned(int32, panels, width + WORD_BITS),
             minima=aligned(int32, width),
             chosen=aligned(int32, 2, width + LANES),
-            bounds=aligned(int32, panels * width + GROUP, LANES),
+            bounds=aligned(int32, (panels * width + GROUP) * LANES),
             corners=np.empty(panels * width + GROUP, int32),
             fetched=np.zeros(1, int64),
         )

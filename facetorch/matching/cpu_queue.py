@@ -7,7 +7,7 @@ from numpy import int32, int64, ndarray, uint32, uint64
 
 from facetorch import simd
 from facetorch.jit import bare_inline_jit
-from facetorch.matching.cpu_bounds import FAR, Band, Face, list_bits
+from facetorch.matching.cpu_bounds import FAR, LOWEST, Band, Face, list_bits
 from facetorch.simd import GROUP, LANES, WORD_BITS
 
 BUCKETS = 256  # the queue is sorted this finely
@@ -39,16 +39,20 @@ def fill_queue(a: Face, band: Band, refined: int, low: int, high: int, struck: n
     for start in range(0, refined * LANES, WORD_BITS):
         bits = simd.in_range(band.bounds, start, int32(low), int32(high + 1 - low))
         listed = list_bits(bits, start, queue.places, listed)
+    per_bound, count = (BUCKETS << 32) // (high + 1 - low), uint64(listed)
+    for n in range(count):
+        place = uint32(queue.places[n])
+        corner = uint32(band.corners[place // uint32(LANES)])
+        row = a.slots[uint32((corner >> 16) + place % uint32(LANES))]
+        queue.found[n] = ((band.bounds[place] - low) * per_bound >> 32) << 32 | row << 16 | corner & 0xFFFF
+    if low > LOWEST:  # nothing is struck before the first pass
+        count = uint64(0)
+        for entry in queue.found[:listed]:
+            queue.found[count] = entry
+            count += uint64(is_free(entry, struck))
     queue.starts[:] = 0
-    per_bound, count = (BUCKETS << 32) // (high + 1 - low), uint64(0)
-    for n in range(listed):
-        vector, lane = uint32(queue.places[n]) // uint32(LANES), uint32(queue.places[n]) % uint32(LANES)
-        corner = uint32(band.corners[vector])
-        entry = a.slots[uint32((corner >> 16) + lane)] << 16 | corner & 0xFFFF
-        bucket, free = (band.bounds[vector, lane] - low) * per_bound >> 32, is_free(entry, struck)
-        queue.found[count] = bucket << 32 | entry
-        queue.starts[uint64(bucket + 1)] += free
-        count += uint64(free)
+    for n in range(count):
+        queue.starts[uint64((queue.found[n] >> 32) + 1)] += 1
     for bucket in range(BUCKETS):
         queue.starts[bucket + 1] += queue.starts[bucket]
     for n in range(count):
