@@ -26,7 +26,7 @@ from facetorch.datasets import Record
 from facetorch.face import numbered
 from facetorch.gallery.frontal import frontal_settings
 from facetorch.gallery.strangers import Pairs, Scale, Strangers, Tail
-from facetorch.gallery.templates import Embedder, Embeddings, Templates, joined, merged, rows_of
+from facetorch.gallery.templates import Embeddings, TemplateMaker, Templates, joined, merged, rows_of
 from facetorch.methods.learned import LEARNED
 from facetorch.pipeline import load_faces
 from facetorch.storage.keys import file_key
@@ -129,7 +129,7 @@ def main() -> None:
     [path], overrides = split_words(args.words, 1)
     config = load_config(["method=learned", *overrides])
     work, settings = config.start(), frontal_settings(config.normalize) or config.normalize
-    embedder = Embedder(LEARNED, {}, work.device)
+    embedder = TemplateMaker(LEARNED, {}, work.device)
 
     def group(records: Sequence[Record]) -> Group:
         templates = embedder.embed(load_faces(records, settings, work).faces)

@@ -6,7 +6,7 @@ import numbers
 import os
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -56,6 +56,13 @@ def check(name: str, value: Any, annotation: Any) -> None:
         found = repr(value)
     advice = next((f"; {text}" for kind, text in ADVICE.items() if kind in wanted), "")
     raise FacetorchError(f"{name} must be {wanted}, not {found}{advice}")
+
+
+def check_among(wanted: Iterable[str], known: Collection[str], complaint: str) -> None:
+    """Refuse the first name that is not `known`. It fills the braces in `complaint`."""
+    for name in wanted:
+        if name not in known:
+            raise FacetorchError(f"{complaint.format(name)}; choose from {', '.join(dict.fromkeys(known))}")
 
 
 @cache

@@ -5,7 +5,7 @@ from os import PathLike
 
 import torch
 
-from facetorch.checks import checked
+from facetorch.checks import check_among, checked
 from facetorch.comparison import pairs
 from facetorch.comparison.entrants import (
     Entrant,
@@ -92,7 +92,8 @@ def _chosen_channels(sources: dict[str, Source], wanted: Sequence[str] | None) -
     """Of each run. One that has none of those wanted keeps its main one, so that no run drops out."""
     if not wanted:
         return {name: source.channels for name, source in sources.items()}
-    _check_among("channel", wanted, [channel for source in sources.values() for channel in source.channels])
+    known = [channel for source in sources.values() for channel in source.channels]
+    check_among(wanted, known, "no run has the channel {!r}")
     chosen = {}
     for name, source in sources.items():
         main = tables.main_channel(source.channels, source.info["row_normalized"])
@@ -102,16 +103,11 @@ def _chosen_channels(sources: dict[str, Source], wanted: Sequence[str] | None) -
 
 def _chosen_rates(entrants: Sequence[Entrant], wanted: Sequence[str] | None) -> list[str]:
     known = [rate for row in pairs.rows_of(entrants) for rate in row.groups["all"].estimates]
-    _check_among("metric", wanted or (), known)
+    check_among(wanted or (), known, "no run has the metric {!r}")
     return list(dict.fromkeys(wanted or (rate for rate in tables.HEADLINE if rate in known)))
 
 
 def _chosen_groups(entrants: Sequence[Entrant], wanted: Sequence[str]) -> list[str]:
-    _check_among("group", wanted, [group for row in pairs.rows_of(entrants) for group in row.groups])
+    known = [group for row in pairs.rows_of(entrants) for group in row.groups]
+    check_among(wanted, known, "no run has the group {!r}")
     return list(dict.fromkeys(wanted or ["all"]))
-
-
-def _check_among(kind: str, wanted: Sequence[str], known: Sequence[str]) -> None:
-    for name in wanted:
-        if name not in known:
-            raise FacetorchError(f"no run has the {kind} {name!r}; choose from {', '.join(dict.fromkeys(known))}")

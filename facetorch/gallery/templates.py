@@ -76,7 +76,7 @@ def cosines(probes: Embeddings, gallery: Embeddings) -> Tensor:
     return torch.cat(products, 1) / (probes.length[:, None] * gallery.length)
 
 
-class Embedder:
+class TemplateMaker:
     """Frontal faces to templates, by the learned channels of `method`, less what lies in the `shared` directions."""
 
     stage_version = 5  # covers the conditions, merging, and the bytes of a template

@@ -11,7 +11,7 @@ from facetorch.gallery.database import Database, StoredScan, Table, packed_group
 from facetorch.gallery.frontal import frontal_settings, renormalized
 from facetorch.gallery.recipe import Setup
 from facetorch.gallery.strangers import Tail, shared_directions
-from facetorch.gallery.templates import Embedder, from_bytes, merged, rows_of, to_bytes
+from facetorch.gallery.templates import TemplateMaker, from_bytes, merged, rows_of, to_bytes
 from facetorch.methods.learned import LEARNED
 from facetorch.methods.method import Method
 from facetorch.methods.recognizer import BATCH_FACES, COHORT_SCANS, MIN_PEOPLE, Recognizer
@@ -25,19 +25,19 @@ FIT_SCANS, TRAIN_SCANS = 256, 1000  # more teach a method little, so a larger ga
 GROWTH = 1.2
 
 
-def embedder_for(method: Method, device: torch.device, own_weights: bool) -> Embedder:
+def embedder_for(method: Method, device: torch.device, own_weights: bool) -> TemplateMaker:
     """Of the channels that decide: those of `method` if it is the learned one, or else the shipped ones.
 
     With other weights than the shipped ones, it counts as the learned method only if `own_weights`.
     """
     shipped, channels = LEARNED.channels, method.channels
     if method.primary == "shape" and all(channel == shipped.get(name) for name, channel in channels.items()):
-        return Embedder(method, shared_directions(), device)
+        return TemplateMaker(method, shared_directions(), device)
     is_learned = method.primary == "shape" and all(type(channels[name]) is type(shipped.get(name)) for name in channels)
     if own_weights and is_learned:
-        return Embedder(method, {}, device)
+        return TemplateMaker(method, {}, device)
     uses_texture = any(channel.needs_texture for channel in channels.values())
-    return Embedder(LEARNED if uses_texture else Method(shape=shipped["shape"]), shared_directions(), device)
+    return TemplateMaker(LEARNED if uses_texture else Method(shape=shipped["shape"]), shared_directions(), device)
 
 
 class Updater:
@@ -56,7 +56,7 @@ class Updater:
             return {}
         return {name: Tail(**tail) for name, tail in calibration["tails"].items()}
 
-    def embedder(self, database: Database) -> Embedder:
+    def embedder(self, database: Database) -> TemplateMaker:
         """The shipped thresholds say nothing about other weights, so those decide only once they are calibrated."""
         return self.own if self.own_tails(database) else self._shipped
 
@@ -79,7 +79,7 @@ class Updater:
         recognizer.statistics = {name: (mean, deviation) for name, mean, deviation in fit["statistics"]}
         return recognizer
 
-    def prepare(self, database: Database) -> Embedder:
+    def prepare(self, database: Database) -> TemplateMaker:
         """Delete what was made with other weights, so that new embeddings can be added."""
         embedder = self.embedder(database)
         if database.setting("calibration") and not self.own_tails(database):

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from facetorch.checks import checked
+from facetorch.checks import check_among, checked
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import read_metrics
 from facetorch.metrics.seeds import mean_interval
@@ -172,14 +172,15 @@ class Summary:
         if not self.parts:  # no job has finished
             return []
         _, groups, rates = (list(dict.fromkeys(names)) for names in zip(*self.parts.values(), strict=True))
-        _check_among("--channels", plot.channels, self.channels)
-        _check_among("--group", [plot.group], groups)
+        check_among(plot.channels, self.channels, "--channels {}: not in this sweep")
+        check_among([plot.group], groups, "--group {}: not in this sweep")
         shown = []
         for name in self.metrics(plot):
             if name in (*self.parts, COST):
                 shown.append(name)
             else:
-                _check_among("--metric", [name], [*rates, "seconds", f"or a column such as {self.channels[0]}.all.eer"])
+                known = [*rates, "seconds", f"or a column such as {self.channels[0]}.all.eer"]
+                check_among([name], known, "--metric {}: not in this sweep")
                 shown += [f"{channel}.{plot.group}.{name}" for channel in plot.channels or self.channels]
         return [column for column in dict.fromkeys(shown) if column in self.columns]
 
@@ -242,12 +243,6 @@ class Summary:
             if job.status != "ok":
                 notes.append(f"{job.about['job']}: {job.status}; {job.about['error'] or 'repeat the sweep to resume'}")
         return Table([*self.axes, "Jobs", *shown, "Seconds"], rows, len(self.axes) + 1, notes)
-
-
-def _check_among(option: str, wanted: Iterable[str], known: Sequence[str]) -> None:
-    for name in wanted:
-        if name not in known:
-            raise FacetorchError(f"{option} {name}: not in this sweep; choose from {', '.join(known)}")
 
 
 def _select(values: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from facetorch import FacetorchError
 from facetorch.gallery import Gallery
 from facetorch.gallery.database import FORMAT
 from facetorch.gallery.folder import Folder
-from facetorch.gallery.templates import Embedder
+from facetorch.gallery.templates import TemplateMaker
 from tests.gallery.people import add, contents, faces_of, found, gallery_of, names, sql, stored
 from tests.gallery.toys import TOY, Sketch
 
@@ -256,15 +256,15 @@ def test_other_folders_are_left_alone(tmp_path):
 
 
 def test_templates_of_other_code_are_never_used(gallery, monkeypatch, caplog):
-    embed = Embedder.embed
+    embed = TemplateMaker.embed
 
     def flipped(self, faces):
         return {
             name: type(part)(**part.tensors() | {"vectors": -part.vectors}) for name, part in embed(self, faces).items()
         }
 
-    monkeypatch.setattr(Embedder, "embed", flipped)
-    monkeypatch.setattr(Embedder, "stage_version", Embedder.stage_version + 1)
+    monkeypatch.setattr(TemplateMaker, "embed", flipped)
+    monkeypatch.setattr(TemplateMaker, "stage_version", TemplateMaker.stage_version + 1)
     before, later = stored(gallery), gallery_of(gallery.path)
     assert found(later, range(3)) == names(range(3))
     assert "--refit" in caplog.text

@@ -21,7 +21,7 @@ from facetorch.evaluation.run import Run
 from facetorch.evaluation.scores import Scores
 from facetorch.features.patches import Patches
 from facetorch.gallery.conditions import conditions
-from facetorch.gallery.templates import Embedder, Embeddings, from_bytes, merged, to_bytes
+from facetorch.gallery.templates import Embeddings, TemplateMaker, from_bytes, merged, to_bytes
 from facetorch.io import FileReader, read_scan
 from facetorch.matching.fusion import fuse_paper
 from facetorch.methods.gervei import TwoDPCA
@@ -200,7 +200,7 @@ STAGES = [
     Stage(TwoDPCA, partial(distances, TwoDPCA, partial(TwoDPCA, bidirectional=True))),
     Stage(Icp, partial(distances, Icp), rtol=5e-3),
     Stage(Method, fusing, rtol=1e-3, atol=1e-3),
-    Stage(Embedder, merging),
+    Stage(TemplateMaker, merging),
     Stage(protocols.Protocol, splitting),
     Stage(Reporting, measuring, atol=5e-3),
 ]
