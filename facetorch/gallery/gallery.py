@@ -165,12 +165,11 @@ class Gallery:
         return [Person.of(scans[subject]) for subject in sorted(scans, key=natural)]
 
     def summary(self) -> str:
-        """One line: how many are enrolled, and where the thresholds come from."""
-        scans, own = self._folder.read(lambda database: (database.enrolled, database.setting("calibration")))
+        """One line: how many are enrolled, and where the thresholds that searches use come from."""
+        scans, thresholds = self._folder.read(lambda database: (database.enrolled, self._thresholds(database)))
         count = len({scan.person for scan in scans})
         people = f"{count:,} {'person' if count == 1 else 'people'}"
         noun = "scan" if len(scans) == 1 else "scans"
-        thresholds = "calibrated on your own scans" if own else "calibrated as shipped"
         return f"{self.path}: {people}, {len(scans):,} {noun}; thresholds are {thresholds}."
 
     def remove(self, *subjects: str) -> int:
@@ -202,6 +201,21 @@ class Gallery:
     def check(self) -> None:
         """Read everything, and raise if any of it is damaged."""
         self._folder.read(Database.check)
+
+    def _thresholds(self, database: Database) -> str:
+        if database.setting("calibration") is None:
+            return "calibrated as shipped"
+        try:
+            updater = self._updater(database)
+        except FacetorchError:  # people are listed and removed without the method
+            return "calibrated on your own scans, unless the weights have changed (its method could not be loaded)"
+        tails = updater.own_tails(database)
+        if not tails:
+            return "calibrated as shipped, as your calibration was for other weights: run `facetorch calibrate` again"
+        has_texture = "texture" in updater.own.recognizer.channels and any(scan.textured for scan in database.enrolled)
+        if has_texture and "fused" not in tails:
+            return "calibrated on your own scans for shape, and as shipped for shape and texture together"
+        return "calibrated on your own scans"
 
     def _decide(self, scans: Probe | Iterable[Probe], query: Query, together: bool) -> list[Identification]:
         if not 0 < query.rate < 1:

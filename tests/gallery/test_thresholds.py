@@ -13,6 +13,7 @@ from torch.nn.functional import normalize as unit
 from experiments.rigs import Rig
 from facetorch import Faces, FacetorchError, Gallery, Method, Scan
 from facetorch.assets import DESCRIPTOR_WEIGHTS
+from facetorch.cli.main import main
 from facetorch.gallery.calibration import measured_tails
 from facetorch.gallery.conditions import CLEAN, TURNED, conditions
 from facetorch.gallery.folder import Folder
@@ -207,11 +208,27 @@ def test_calibrating_changes_the_thresholds_keeps_no_face_and_can_be_undone(tmp_
     assert (after.accepted, after.threshold_basis, after.distance) == (True, "own", before.distance)
     assert after.threshold == result.thresholds["fused"] != before.threshold == result.shipped_thresholds["fused"]
     assert len(stored(gallery)["gallery.sqlite"]) < size + 5000
+    assert gallery.summary().endswith("thresholds are calibrated on your own scans.")
     gallery.reset_calibration()
     assert gallery.verify("person 0", probe) == before
+    assert gallery.summary().endswith("thresholds are calibrated as shipped.")
 
 
-def test_other_weights_decide_only_once_they_are_calibrated(tmp_path):
+def test_the_summary_says_that_a_calibration_without_texture_covers_only_shape(tmp_path):
+    gallery = gallery_of(tmp_path / "g", range(3))
+    gallery.calibrate(faces_of(range(12), textured=False), names(range(12)))
+    bases = [gallery.verify("person 0", faces_of([0], 1, textured)).threshold_basis for textured in (False, True)]
+    assert bases == ["own", "calibrated"]
+    assert "on your own scans for shape, and as shipped for shape and texture" in gallery.summary()
+
+
+def test_a_calibrated_gallery_is_listed_without_importing_its_method(tmp_path):
+    gallery = gallery_of(tmp_path / "g", range(3), ByParity())
+    gallery.calibrate(faces_of(range(12)), names(range(12)))
+    assert "unless the weights have changed" in Gallery(gallery.path).summary()
+
+
+def test_other_weights_decide_only_once_they_are_calibrated(tmp_path, capsys):
     shutil.copy(DESCRIPTOR_WEIGHTS, tmp_path)
     gallery = gallery_of(
         tmp_path / "g",
@@ -223,3 +240,11 @@ def test_other_weights_decide_only_once_they_are_calibrated(tmp_path):
     after = gallery.verify("person 0", faces_of([0], 1))
     assert before and after and before.method_distance is not None and after.method_distance is None
     assert after.shape_distance != before.shape_distance
+    assert after.threshold_basis == "own" and gallery.summary().endswith("calibrated on your own scans.")
+
+    content = DESCRIPTOR_WEIGHTS.read_bytes()
+    (tmp_path / "descriptor.safetensors").write_bytes(content[:-4] + bytes([content[-4] ^ 1]) + content[-3:])
+    assert gallery.verify("person 0", faces_of([0], 1)).threshold_basis == "calibrated"
+    assert main(["people", str(gallery.path)]) == 0
+    for text in gallery.summary(), capsys.readouterr().out:
+        assert "thresholds are calibrated as shipped, as your calibration was for other weights" in text
