@@ -1,4 +1,4 @@
-"""Prove a GPU in under 8 minutes: CUDA's scores against the CPU's, each stage's rate, and the CUDA tests.
+"""Prove a GPU in under 10 minutes: CUDA's scores against the CPU's, its rates, a whole gallery, and the CUDA tests.
 
 It needs no network, Open3D, OpenCV, trimesh or Hydra. On a CPU it rehearses, smaller, with a pretend GPU where the
 scores and tests need one; that proves nothing about a GPU. What cannot run here is listed as not run.
@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import re
 import sys
+import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -20,7 +21,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from experiments.benchmarks.harness import MISSED, Row, hardware, options, show, timed
+from experiments.benchmarks.harness import MISSED, Row, hardware, options, show, timed, timed_python
 
 PARTLY, NOT_RUN = 4, 5  # a part's exit status, besides 0 and MISSED
 OUTCOMES = {
@@ -29,7 +30,16 @@ OUTCOMES = {
     PARTLY: "passed in part; the rest was NOT RUN",
     NOT_RUN: "NOT RUN",
 }
-FRGC_SCANS = 4007
+FRGC_PEOPLE, FRGC_SCANS = 466, 4007
+GALLERY_TARGETS_S = {"mian": 20, "learned": 12}
+# The command needs Hydra, so a fresh Python does its work, up to the rates and their intervals.
+EVALUATION = """
+import pkgutil, sys
+from facetorch.evaluation.protocols import AllAgainstAll
+from facetorch.pipeline import Cache, evaluate
+data, method, device, cache = sys.argv[1:]
+evaluate(data, pkgutil.resolve_name(method), protocol=AllAgainstAll(), device=device, cache=Cache(dir=cache)).metrics
+"""
 
 
 def agreement(found: Tensor, expected: Tensor) -> tuple[float, float]:
@@ -106,8 +116,8 @@ def _stages(device: torch.device, quick: bool) -> Iterator[Row]:
         Row(f"Normalising {scans} scans of 640x480, from host memory", "scans", scans, timing, moved_bytes=moved), 500
     )
 
-    probes, gallery = probes_and_gallery(people, Normalize(), device)
-    patches, sift, faces = PatchChannel(), SiftChannel(), repeated(gallery, count)
+    probes, enrolled = probes_and_gallery(people, Normalize(), device)
+    patches, sift, faces = PatchChannel(), SiftChannel(), repeated(enrolled, count)
     for name, channel, moved, rate in (
         ("300 patches", patches, faces.depth[0].nbytes + patches.describe(faces[:1], {}).nbytes, 5000),
         ("SIFT", sift, 8 * octaves(faces.depth.shape[1], faces.depth.shape[2], sift.sift.upsample)[-1].stop, 2000),
@@ -115,20 +125,20 @@ def _stages(device: torch.device, quick: bool) -> Iterator[Row]:
         timing = timed(partial(channel.describe, faces, {}), device)
         yield judged(Row(f"{name}, {count:,} faces", "faces", count, timing, moved_bytes=moved), rate)
 
-    a, b = (patches.describe(repeated(some, side), {}) for some in (probes, gallery))
+    a, b = (patches.describe(repeated(some, side), {}) for some in (probes, enrolled))
     a, b = (replace(some, values=to_square(some.values, patches.patches).flatten(2)) for some in (a, b))
     with MATCHER.recording() as used:
         timing = timed(partial(match, a.values, b.values, 100, a.mask, b.mask), device)
     plain = "batched cdist and rounds", few**2 / timed(partial(batched_match, a[:few], b[:few]), device).seconds
     name, moved = f"Matching 300 x 900, {side} x {side} faces ({' and '.join(used)})", 200 * a.values[0, 0].nbytes
     row = Row(name, "pairs", side**2, timing, *plain, moved_bytes=moved)
-    yield judged(row, max(1.5e6, 10 * row.baseline_rate), "10x and 1,500,000/s")
+    yield judged(row, max(3e6, 10 * row.baseline_rate), "10x and 3,000,000/s")
 
     def all_against_all() -> Tensor:
         features = patches.describe(faces, {})
         return patches.compare(features, features)
 
-    faces, pairs = repeated(type(faces).cat([probes, gallery]), everyone), everyone * (everyone + 1) // 2
+    faces, pairs = repeated(type(faces).cat([probes, enrolled]), everyone), everyone * (everyone + 1) // 2
     name = f"{everyone:,} normalised faces, all against all, shape ({2 * people} scans, repeated with other points)"
     row = Row(name, "pairs", pairs, timed(all_against_all, device, 1, warm_up=False), moved_bytes=moved * 648 / 900)
     yield judged(row, pairs / 10, f"10 s for {FRGC_SCANS:,}")
@@ -143,6 +153,29 @@ def methods(device: torch.device, quick: bool) -> int:
 
     rows = measure(device, quick or device.type == "cpu", with_icp=False)  # which aligns on the CPU
     return 0 if show(rows, device) else MISSED
+
+
+def _galleries(device: torch.device, quick: bool) -> Iterator[Row]:
+    from experiments.benchmarks.inputs import write_frgc
+    from facetorch.datasets import Auto
+
+    full = device.type == "cuda" and not quick
+    people, scans = (FRGC_PEOPLE, FRGC_SCANS) if full else (3, 6)
+    records = Auto(people=people, total_scans=scans, resolution=640).records(None)
+    with tempfile.TemporaryDirectory() as folder:
+        data = write_frgc(Path(folder, "all"), records)
+        few = write_frgc(Path(folder, "few"), records[:32]) if full else data  # on which kernels are compiled
+        for name, target_s in GALLERY_TARGETS_S.items():
+            method = f"facetorch.methods.{name}:{name.upper()}"
+            timed_python("-c", EVALUATION, few, method, device, Path(folder, f"warm-{name}"))
+            timing = timed_python("-c", EVALUATION, data, method, device, Path(folder, f"cache-{name}"))
+            row = Row(f"{scans:,} `.abs.gz` files to their rates, all against all, {name}", "scans", scans, timing)
+            met = timing.seconds <= target_s if full else None
+            yield replace(row, target=f"{target_s} s for {FRGC_SCANS:,} on an H100", met=met)
+
+
+def gallery(device: torch.device, quick: bool) -> int:
+    return 0 if show(_galleries(device, quick), device) else MISSED
 
 
 class Tally:
@@ -181,7 +214,8 @@ def tests(device: torch.device, quick: bool) -> int:
 
 
 Part = Callable[[torch.device, bool], int]
-LIMITS_S: dict[Part, int] = {scores: 150, stages: 110, methods: 50, tests: 150}  # time that one saves goes to the next
+# Time that one part saves goes to the next.
+LIMITS_S: dict[Part, int] = {scores: 130, stages: 100, methods: 40, tests: 130, gallery: 180}
 
 
 def _run(part: Part, device: torch.device, quick: bool) -> None:

@@ -120,19 +120,20 @@ def test_a_test_that_cannot_run_has_not_passed(tmp_path, bodies, status):
 
 def test_the_gpu_command_stops_a_part_that_is_out_of_time():
     assert gpu.outcome(gpu.stages, CPU, True, time.monotonic()) == "FAILED: out of time"
-    assert sum(gpu.LIMITS_S.values()) < 8 * 60
+    assert sum(gpu.LIMITS_S.values()) < 10 * 60
 
 
-def test_the_gpu_command_needs_few_libraries_and_claims_nothing_without_a_gpu(tmp_path):
+@pytest.mark.parametrize(("part", "rows"), [("stages", 5), ("gallery", 2)])
+def test_the_gpu_command_needs_few_libraries_and_claims_nothing_without_a_gpu(tmp_path, part, rows):
     for name in "hydra", "omegaconf", "open3d", "cv2", "sklearn", "trimesh", "pandas":
         (tmp_path / f"{name}.py").write_text(f"raise ModuleNotFoundError('no {name}')")
-    command = [sys.executable, "-m", "experiments.benchmarks.gpu", "--device", "cpu", "--only", "stages"]
+    command = [sys.executable, "-m", "experiments.benchmarks.gpu", "--device", "cpu", "--only", part]
     done = subprocess.run(
         command, cwd=ROOT, env=os.environ | {"PYTHONPATH": str(tmp_path)}, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("on an H100 |") == 5
-    assert done.stdout.endswith("- stages: NOT RUN on a GPU. Rehearsal: passed\n")
+    assert done.stdout.count("on an H100 |") == rows
+    assert done.stdout.endswith(f"- {part}: NOT RUN on a GPU. Rehearsal: passed\n")
 
 
 def test_the_conda_environment_has_every_requirement_and_open3d():
