@@ -35,7 +35,7 @@ def aligned(dtype: type, *shape: int) -> np.ndarray:
     """Zeros that start on a cache line, which NumPy's own do not. torch's would wake its threads, which then spin."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.zeros(size + 4 * LINE, np.uint8)
-    start = -memory.__array_interface__["data"][0] % 4 * LINE
+    start = -memory.__array_interface__["data"][0] % (4 * LINE)
     return memory[start : start + size].view(dtype).reshape(shape)
 
 

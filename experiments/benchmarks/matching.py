@@ -14,7 +14,7 @@ from facetorch.devices import full_precision
 from facetorch.face import Faces, Features
 from facetorch.features.batches import joined
 from facetorch.features.patches import to_square
-from facetorch.matching import backend_name, match, prepare, rounds
+from facetorch.matching import backend_name, match, prepare_gallery, rounds
 from facetorch.methods.mian import PatchChannel, SiftChannel
 from facetorch.normalize import normalize
 
@@ -111,7 +111,7 @@ def measure(device: torch.device, quick: bool) -> Iterator[Row]:
     few, batch_rates = 32 if on_gpu else 3 if quick else 6, dict[str, float]()
     for case in cases(device, quick):
         a, b = case.probes, case.gallery
-        gallery = prepare(b.values, b.mask, case.best) if case.prepared else b
+        gallery = prepare_gallery(b, case.best) if case.prepared else b
         timing = timed(partial(match, a.values, gallery, case.best, a.mask), device, 2 if len(a) > 1 else 5)
         plain = timed(partial(baseline, a[:few], b[:few], case.best), device)
         rate = len(a[:few]) * len(b[:few]) / plain.seconds

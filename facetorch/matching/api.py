@@ -11,7 +11,8 @@ from facetorch.errors import FacetorchError
 from facetorch.face import Features
 from facetorch.kernels import Backend, Kernel
 from facetorch.matching import rounds
-from facetorch.matching.inputs import FEW_FACES, Prepared, as_features, checked_features
+from facetorch.matching.inputs import FEW_FACES, as_features, checked_features
+from facetorch.matching.prepared import Prepared, is_prepared
 
 PENALTY = 200.0  # above the impostor distances of Mian's patches; features on another scale pass their own
 BLOCK = 1024  # faces of each side that a back end gets at once
@@ -56,29 +57,31 @@ def match(
     Picks are greedy: take the smallest distance (of equal ones, the lowest row, then column), strike its row and
     column, and repeat. Each pick that a pair has too few features for costs `penalty`. A face with no features scores
     NaN. When `gallery is probes` and the masks are equal, only half of the pairs are computed. `backend` is `auto`,
-    `numba`, `triton` or `torch`. The gallery may also be `Features`, such as `prepare` gives, which bring their mask.
+    `numba`, `triton` or `torch`. The gallery may also be `Features`, with their mask, as from `prepare_gallery`.
     """
-    prepared = gallery if isinstance(gallery, Prepared) else None
+    given = gallery
     if isinstance(gallery, Features):
         if gallery_mask is not None:
             raise FacetorchError("this gallery has its own mask: leave out gallery_mask")
         gallery_mask, gallery = gallery.mask, gallery.values
-    inputs = probes, prepared or gallery, probe_mask, gallery_mask, best
+    inputs = probes, gallery, probe_mask, gallery_mask, best
     check_later = _kernel_checks(probes, gallery, backend)
     a, b = as_features(*inputs, check=not check_later)
+    height = width = BLOCK
+    if is_prepared(given) and b is not a and probes.dtype != torch.float64:  # for which both sides were shifted
+        b, width = given, len(given)  # a slice of it would not be prepared
+        height = min(math.ceil(BLOCK**2 / width), BLOCK)
     if not 0 <= penalty < math.inf:
         raise FacetorchError(f"penalty={penalty}: use a finite distance, 0 or more")
     pair_sums = MATCHER.function(a.device, backend)
     scores = torch.empty(len(a), len(b), dtype=torch.float32, device=a.device)
-    width = max(len(b), BLOCK) if isinstance(b, Prepared) else BLOCK  # a slice of it would not be prepared
-    height = math.ceil(BLOCK**2 / width)
     with torch.autocast(a.device.type, enabled=False):
         for top in range(0, len(a), height):
             rows = slice(top, top + height)
             left = a[rows]
             for start in range(top if b is a else 0, len(b), width):
                 columns = slice(start, start + width)
-                right = left if b is a and start == top else b if len(b) <= width else b[columns]
+                right = left if b is a and start == top else _rows(b, columns)
                 block = _block(pair_sums, left, right, int(best), float(penalty))
                 if check_later and block.isinf().any():
                     as_features(*inputs)  # names the value
@@ -91,21 +94,26 @@ def match(
 
 
 @checked
-@torch.no_grad()
-def prepare(gallery: Tensor, mask: Tensor | None = None, best: int = 100) -> Features:
-    """A copy of `gallery` [G, L, D] and its mask, which `match` compares faster with a few probes at a time.
+@torch.inference_mode(False)  # whose tensors would not count their changes
+def prepare_gallery(gallery: Tensor | Features, best: int = 100) -> Features:
+    """A copy of `gallery` [G, L, D] that `match` compares faster with a few probes at a time, on a CPU.
 
-    It has been checked and, for the CPU's matcher, shortened. Scores are the same with any `best`, which only tunes it.
+    Scores are the same, with any `best`: that only tunes it.
     """
-    faces = checked_features("gallery", gallery, mask, check=True)
+    values, mask = (gallery.values, gallery.mask) if isinstance(gallery, Features) else (gallery, None)
+    faces = checked_features("gallery", values, mask, check=True)
     copy = faces.new_empty(len(faces))
     copy[:] = faces
-    if gallery.dtype == torch.float64 or MATCHER.backend(copy.device) != "numba" or not copy.mask.any():
+    if values.dtype == torch.float64 or MATCHER.backend(copy.device) != "numba" or not copy.mask.any():
         return copy
     from facetorch.matching import cpu  # which loads numba
 
     copy = Features(copy.values.float(), copy.mask)
-    return Prepared(copy.values, copy.mask, copy.mask.sum(1), cpu.shortened(copy, max(best, 1)))
+    return Prepared.of(copy, cpu.shortened(copy, max(best, 1)))
+
+
+def _rows(faces: Features, rows: slice) -> Features:
+    return faces if rows.start == 0 and rows.stop >= len(faces) else faces[rows]
 
 
 def _kernel_checks(probes: Tensor, gallery: Tensor, backend: Backend) -> bool:
@@ -115,9 +123,11 @@ def _kernel_checks(probes: Tensor, gallery: Tensor, backend: Backend) -> bool:
 
 
 def _block(pair_sums: Callable[..., Tensor], a: Features, b: Features, best: int, penalty: float) -> Tensor:
-    if len(a) < len(b):  # scores are symmetric, and a back end does its per-face work on the second side
+    if len(a) < len(b) and not is_prepared(
+        b
+    ):  # scores are symmetric, and a back end does its per-face work on the second side
         return _block(pair_sums, b, a, best, penalty).T
-    rows, columns = (side.counts if isinstance(side, Prepared) else side.mask.sum(1) for side in (a, b))
+    rows, columns = (side.counts if is_prepared(side) else side.mask.sum(1) for side in (a, b))
     found = torch.minimum(rows[:, None], columns).clamp(max=best)  # picks, [P, G]
     strip = GPU_STRIP if a.values.is_cuda else 1 if len(b) <= FEW_FACES else CPU_STRIP  # the few stay cached anyway
     pairs = _in_strips((found > 0).triu() if b is a else found > 0, strip)

@@ -15,8 +15,9 @@ from facetorch.face import Features
 from facetorch.matching.bounds import SLACK, Shortener, Shorteners, bounded_sums, choose_shorteners
 from facetorch.matching.cpu_costs import COSTS
 from facetorch.matching.cpu_kernel import Rules, Scratch, Side, match_pairs
-from facetorch.matching.cpu_short import Projection, Short, shorten
-from facetorch.matching.inputs import FEW_FACES, Prepared
+from facetorch.matching.cpu_short import OUT_OF_RANGE, Projection, Short, shorten
+from facetorch.matching.inputs import FEW_FACES
+from facetorch.matching.prepared import is_prepared
 
 STREAMED_WIDTHS = 2  # of the narrowest: projecting a face for a few pairs never repays more
 PREPARED_PROBES = 1000  # that a prepared gallery expects
@@ -26,64 +27,67 @@ class Shortened(NamedTuple):
     """What a `Prepared` gallery keeps."""
 
     chosen: Shorteners
-    side: Side  # by the cheapest
+    short: Short  # by the cheapest
 
 
 def shortened(gallery: Features, best: int) -> Shortened:
     costs = replace(COSTS, refine=2 * COSTS.refine)  # its features come from main memory
     chosen = choose_shorteners(costs, gallery, gallery, PREPARED_PROBES * len(gallery), best)
-    return Shortened(chosen, _side(gallery, chosen.cheapest))
+    return Shortened(chosen, _short(gallery, chosen.cheapest))
 
 
 def pair_sums(a: Features, b: Features, pairs: Tensor, best: int) -> Tensor:
     """The sum of the picked distances between `a[i]` and `b[j]`, for each column (i, j) of `pairs`.
 
-    It is infinite if one of the two holds a value that is out of range.
+    Some are infinite if a face holds a value that is out of range.
     """
     costs, has_few = COSTS, len(b) <= FEW_FACES < len(a)
     if has_few:  # each face of the many is shortened and matched while it is in the CPU's caches
         costs = replace(costs, widths=costs.widths[:STREAMED_WIDTHS])
         a, b, pairs = b, a, pairs.flip(0)
+    streamed = len(b) > FEW_FACES and (has_few or is_prepared(b))  # which may be too large to shorten whole again
     height, width = a.mask.shape[1], b.mask.shape[1]
 
     def kernel(shortener: Shortener, pairs: Tensor, patience: int) -> Tensor:
-        left = _kept_side(a, shortener) or _side(a, shortener)
-        right = left if b is a else _kept_side(b, shortener) or (None if has_few else _side(b, shortener))
+        left = _kept(a, shortener) or _short(a, shortener)
+        right = left if b is a else _kept(b, shortener) or (None if streamed else _short(b, shortener))
+        if any(OUT_OF_RANGE in short.counts for short in (left, right) if short):
+            return torch.full_like(pairs[0], torch.inf, dtype=torch.float32)
         slack = SLACK + math.sqrt(shortener.width)  # rounding moves each element of both vectors by up to a half
         rules = Rules(best, shortener.scale, slack, patience)
         listed, sums = pairs.T.contiguous().numpy(), np.empty(pairs.shape[1], np.float32)
 
         def work(tasks: Iterator[slice]) -> None:
             projection, scratch = Projection.of(shortener, width), Scratch.empty(height, width)
-            columns = right or Side(b.values.numpy(), b.mask.numpy(), Short.empty(1, width, shortener))
+            rows = Side(a.values.numpy(), a.mask.numpy(), left)
+            columns = Side(b.values.numpy(), b.mask.numpy(), right or Short.empty(1, width, shortener))
             for task in tasks:
-                match_pairs(left, columns, projection, listed[task], rules, scratch, sums[task])
+                match_pairs(rows, columns, projection, listed[task], rules, scratch, sums[task])
 
         _in_threads(work, len(sums), 1 + 2 * 10**9 // (height * width * (shortener.width + 32)))
         return torch.from_numpy(sums)
 
-    kept = [faces.shortened.chosen for faces in (a, b) if isinstance(faces, Prepared)]
+    kept = [faces.shortened.chosen for faces in (a, b) if is_prepared(faces)]
     chosen = kept[0] if kept else choose_shorteners(costs, a, b, pairs.shape[1], best)
     return bounded_sums(kernel, costs, chosen, height * width, pairs, best)
 
 
-def _kept_side(faces: Features, shortener: Shortener) -> Side | None:
-    if isinstance(faces, Prepared) and shortener is faces.shortened.chosen.cheapest:
-        return faces.shortened.side
-    return None
+def _kept(faces: Features, shortener: Shortener) -> Short | None:
+    return faces.shortened.short if is_prepared(faces) and shortener is faces.shortened.chosen.cheapest else None
 
 
-def _side(faces: Features, shortener: Shortener) -> Side:
-    side = Side(faces.values.numpy(), faces.mask.numpy(), Short.empty(len(faces), faces.mask.shape[1], shortener))
+def _short(faces: Features, shortener: Shortener) -> Short:
+    values, mask = faces.values.numpy(), faces.mask.numpy()
+    short = Short.empty(len(faces), mask.shape[1], shortener)
 
     def work(tasks: Iterator[slice]) -> None:
-        projection = Projection.of(shortener, faces.mask.shape[1])
+        projection = Projection.of(shortener, mask.shape[1])
         for task in tasks:
             for face in range(task.start, task.stop):
-                shorten(side.values[face], side.mask[face], projection, side.short, face)
+                shorten(values[face], mask[face], projection, short, face)
 
     _in_threads(work, len(faces), 16)
-    return side
+    return short
 
 
 def _in_threads(work: Callable[[Iterator[slice]], None], count: int, most: int) -> None:

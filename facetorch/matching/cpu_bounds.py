@@ -109,14 +109,25 @@ def _coarse_tile(a: Face, b: Face, top: int, left: int) -> simd.Vector:
 
 
 @bare_inline_jit
-def refine(a: Face, b: Face, low: int, high: int, refined: int, band: Band) -> int:
-    """Add the columns whose coarse bounds are from `low` to `high` to the `refined` ones, and give their new number."""
+def refine(a: Face, b: Face, low: int, high: int, refined: int, struck: ndarray, band: Band) -> int:
+    """Add the columns whose coarse bounds are from `low` to `high` to the `refined` ones, and give their new number.
+
+    Columns that are `struck`, by slot, are left out and dropped.
+    """
+    kept = 0
+    for n in range(refined):
+        simd.store(band.bounds, kept * LANES, simd.load(band.bounds, n * LANES))
+        band.corners[uint64(kept)] = corner = band.corners[n]
+        kept += not struck[uint64(corner & 0xFFFF)]
+    refined = kept
     columns, places, depth = band.chosen[0], band.chosen[1], a.words.shape[1]
     for panel in range(_panels(a)):
         count, stop = 0, band.tiles[panel, 1] * LANES
         for left in range(band.tiles[panel, 0] * LANES, stop, WORD_BITS):
             bits = simd.in_range(band.coarse[panel], left, int32(low), int32(high + 1 - low))
             count = list_bits(bits & int64(~uint64(0) >> uint64(max(left + WORD_BITS - stop, 0))), left, columns, count)
+        if low > LOWEST:
+            count = _without_struck(columns, count, b.slots, struck)
         simd.store(columns, count, simd.full(int32(0)))  # the last group's spare members
         for first in range(0, count, GROUP):
             for n in range(uint64(first), uint64(first + GROUP)):
@@ -126,6 +137,15 @@ def refine(a: Face, b: Face, low: int, high: int, refined: int, band: Band) -> i
             _refine_group(a, b, panel * LANES, first, refined + first, band)
         refined += count
     return refined
+
+
+@bare_inline_jit
+def _without_struck(columns: ndarray, count: int, slots: ndarray, struck: ndarray) -> int:
+    kept = 0
+    for column in columns[:count]:
+        columns[uint64(kept)] = column
+        kept += not struck[uint64(slots[uint64(column)])]
+    return kept
 
 
 @bare_inline_jit

@@ -96,7 +96,7 @@ def _greedy(rows: Face, columns: Face, rules: Rules, s: Scratch) -> float:
     low, total, refined, ends = LOWEST, 0.0, 0, cpu_waiting.clear(s.waiting)
     while True:
         widen_band(rows, columns, high, s.band)
-        refined = refine(rows, columns, low, high, refined, s.band)
+        refined = refine(rows, columns, low, high, refined, s.struck[1], s.band)
         count, n = fill_queue(rows, s.band, refined, low, high, s.struck, s.queue), 0
         while n <= count:
             n, taken, ends = _next_distances(rows.values, columns.values, n, count, ends, s)
@@ -117,7 +117,7 @@ def _greedy(rows: Face, columns: Face, rules: Rules, s: Scratch) -> float:
             n += n == count
         if high == FAR:
             return math.nan  # every entry was seen, so a distance was not a number
-        if low < 0:
+        if low == LOWEST:
             s.columns_a_pick[0] = min(s.columns_a_pick[0] * 1.05, 4.0)
         low, high, step = high + 1, min(high + step, FAR), 2 * step
 

@@ -21,7 +21,7 @@ class Waiting(NamedTuple):
     """One thread's memory for it. Its `Ends` are apart, so that they stay in registers."""
 
     run: ndarray  # WINDOW zeros, the keys that have come out, those that wait, and NO_KEY
-    heap: ndarray  # ends in NO_KEY, if it is empty
+    heap: ndarray  # starts with NO_KEY if it is empty
 
     @classmethod
     def empty(cls, keys: int) -> Self:
@@ -51,8 +51,9 @@ def push(waiting: Waiting, ends: Ends, key: int) -> Ends:
     if stop - start == LONGEST_RUN:
         _rise(waiting.heap, size, key)
         return start, stop, size + 1
-    waiting.run[uint64(stop + 1)], place = NO_KEY, stop + 1
-    while place > stop or waiting.run[uint64(place - 1)] > key:
+    waiting.run[uint64(stop + 1)], place = NO_KEY, stop + 1 - WINDOW
+    simd.insert(waiting.run, place, key)
+    while waiting.run[uint64(place - 1)] > key:
         place -= WINDOW
         simd.insert(waiting.run, place, key)
     return start, stop + 1, size

@@ -100,7 +100,7 @@ def fuse_fixed(
         return channels[0].clone()
     total, squares = torch.zeros_like(channels[0]), torch.zeros_like(channels[0])
     for channel, (mean, std), weight in zip(channels, statistics, weights, strict=True):
-        z = (channel - mean).div_(std)
+        z = (channel - mean) / std
         known = z.isfinite()
         total += z.nan_to_num_(0, 0, 0).mul_(weight)
         squares += weight**2 * known

@@ -1,9 +1,5 @@
 """What the matcher accepts."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -15,30 +11,9 @@ MOST_FEATURES = 16384  # a face; one pair's distances then take 1 GB
 FEW_FACES = 8  # against so few, reading the other side's features is most of the work
 
 
-@dataclass(frozen=True, eq=False)
-class Prepared(Features):
-    """A gallery from `prepare`. Whatever is made from it, such as a slice or a pickle, is plain `Features`."""
-
-    counts: Tensor = field(repr=False)  # [G]: of valid features
-    shortened: Any = field(repr=False)  # the CPU matcher's
-
-    def tensors(self) -> dict[str, Tensor]:
-        return {"values": self.values, "mask": self.mask}
-
-    def map(self, function: Callable[[Tensor], Tensor]) -> Any:
-        values, mask = function(self.values), function(self.mask)
-        return self if values is self.values and mask is self.mask else Features(values, mask)
-
-    def __setitem__(self, rows: Any, part: Any) -> None:
-        raise FacetorchError("a prepared gallery cannot be changed; change its features, and prepare them again")
-
-    def __reduce__(self) -> Any:
-        return Features, (self.values, self.mask)  # another CPU may lay out short vectors differently
-
-
 def as_features(
     probes: Tensor,
-    gallery: Tensor | Prepared,
+    gallery: Tensor,
     probe_mask: Tensor | None,
     gallery_mask: Tensor | None,
     best: int,
@@ -48,14 +23,10 @@ def as_features(
     if best < 1:
         raise FacetorchError(f"best={best}: use a whole number, 1 or more")
     a = checked_features("probes", probes, probe_mask, check)
-    if isinstance(gallery, Prepared):
-        b: Features = gallery
-    elif gallery is probes and gallery_mask is probe_mask:
-        b = a
-    else:
-        b = checked_features("gallery", gallery, gallery_mask, check)
+    is_same = gallery is probes and gallery_mask is probe_mask
+    b = a if is_same else checked_features("gallery", gallery, gallery_mask, check)
     if a.values.shape[2] != b.values.shape[2]:
-        raise FacetorchError(f"probes {list(probes.shape)} and gallery {list(b.values.shape)} differ in feature length")
+        raise FacetorchError(f"probes {list(probes.shape)} and gallery {list(gallery.shape)} differ in feature length")
     if a.device != b.device:
         raise FacetorchError(f"probes are on {a.device} and gallery on {b.device}: move them to one device")
     same = gallery is probes and torch.equal(a.mask, b.mask)
@@ -65,9 +36,8 @@ def as_features(
         origin = a.values[face, slot].double()  # an offset is taken off before it can use up float32's digits
 
     def single(side: Features) -> Features:
-        if origin is not None:
-            side = Features(side.values - origin, side.mask)
-        return side.map(lambda tensor: (tensor if tensor is side.mask else tensor.float()).contiguous())
+        values = side.values if origin is None else side.values - origin
+        return Features(values.float().contiguous(), side.mask.contiguous())
 
     a = single(a)
     return a, a if same else single(b)

@@ -11,7 +11,7 @@ from facetorch.face import Faces, Features
 from facetorch.features.patches import Patches, patch_points, patches_at
 from facetorch.features.points import Points
 from facetorch.features.sift import Keypoints, Sift, find_keypoints, sift_features
-from facetorch.matching import match, prepare
+from facetorch.matching import match, prepare_gallery
 from facetorch.methods.channel import Channel, Fitted
 from facetorch.methods.method import Method
 
@@ -60,7 +60,7 @@ class PatchChannel(Channel):
         return match(probes.values, gallery, self.best, probes.mask, penalty=penalty)
 
     def prepare_gallery(self, gallery: Features, /) -> Features:
-        return prepare(gallery.values, gallery.mask, self.best)
+        return prepare_gallery(gallery, self.best)
 
 
 class SiftChannel(Channel):
@@ -93,7 +93,7 @@ class SiftChannel(Channel):
         return match(probes.values, gallery, self.sift.best, probes.mask, penalty=1.0)
 
     def prepare_gallery(self, gallery: Features, /) -> Features:
-        return prepare(gallery.values, gallery.mask, self.sift.best)
+        return prepare_gallery(gallery, self.sift.best)
 
 
 MIAN = Method(shape=PatchChannel(), texture=SiftChannel(), fusions=("fused", "fused_paper"))

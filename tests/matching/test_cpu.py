@@ -17,7 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from llvmlite.binding import get_host_cpu_features
 
-from facetorch import FacetorchError, match
+from facetorch import FacetorchError, match, simd
 from facetorch.matching import bounds, cpu, cpu_costs, cpu_waiting
 from facetorch.matching.cpu_short import Projection, Short, shorten
 from tests.matching.oracle import greedy_scores
@@ -113,7 +113,10 @@ def test_the_coarse_width_grows_with_the_axes_that_matter():
 
 @numba.njit
 def _let_wait(keys, pops):
-    waiting, out = cpu_waiting.Waiting(np.zeros(len(keys) + 33, np.int64), np.empty(len(keys) + 1, np.int64)), [0]
+    waiting, out = (
+        cpu_waiting.Waiting(np.zeros(len(keys) + simd.WINDOW + 1, np.int64), np.empty(len(keys) + 1, np.int64)),
+        [0],
+    )
     ends = cpu_waiting.clear(waiting)
     for n in range(len(keys)):
         ends = cpu_waiting.push(waiting, ends, out[-1] + keys[n])
@@ -186,6 +189,11 @@ def test_the_kernel_shortens_as_torch_does(rank, width, scale, seed):
     vectors = short.words[0].transpose(0, 2, 1).reshape(-1, short.words.shape[2]).copy().view(np.int16)
     assert sorted(slots) == mask[0].nonzero()[:, 0].tolist() and (np.diff(vectors[: len(slots), 0]) >= 0).all()
     np.testing.assert_allclose(vectors[: len(slots), : shortener.width], shortener(values[0, slots]), atol=0.6)
+
+
+def test_aligned_arrays_start_on_a_cache_line():
+    arrays = [simd.aligned(np.int16, size, 3) for size in range(1, 40)]
+    assert {array.ctypes.data % 64 for array in arrays} == {0}
 
 
 def test_threads_give_the_same_bits(three_threads):
