@@ -93,8 +93,9 @@ class Flaw(IntFlag):
     SATURATED_COLOR = 64
     DEPTH_AS_COLOR = 128
     UNREGISTERED_COLOR = 256  # `Scan.color_left_out`
+    OFF_NOSE = 512  # `otsu` centred it on something nearer than the nose
 
-    DOUBTFUL = UNSURE | MISFIT | SIZE | PROPORTIONS | HIDDEN
+    DOUBTFUL = UNSURE | MISFIT | SIZE | PROPORTIONS | HIDDEN | OFF_NOSE
     COLOR = BLANK_COLOR | SATURATED_COLOR | DEPTH_AS_COLOR | UNREGISTERED_COLOR  # these only cost the scan its colour
 
 

@@ -26,7 +26,7 @@ class RangeImages(NamedTuple):
     measured: Tensor
     covered: Tensor
     pose: Tensor  # [B, 4, 4]: from the cloud to the image's axes
-    residual_mm: Tensor  # [B]
+    off_nose_mm: Tensor  # [B]: from the nose tip to the point on which the image is centred
 
 
 def frontal_images(
@@ -48,7 +48,7 @@ def frontal_images(
     depth -= tip_height[:, None, None]
     pose[:, 2, 3] -= tip_height
     covered = cover.image(pose, depth, found.size, grid) & ~measured
-    return RangeImages(grid, values, mask, measured, covered, pose, fitted.residual_mm)
+    return RangeImages(grid, values, mask, measured, covered, pose, torch.zeros_like(tip_height))
 
 
 def otsu_images(points: Tensor, colors: Tensor, found: FoundFaces, fitted: Fitted) -> RangeImages:
@@ -57,5 +57,5 @@ def otsu_images(points: Tensor, colors: Tensor, found: FoundFaces, fitted: Fitte
     pose = centred(found.view, torch.where(found.nose_given[:, None], found.nose, fitted_nose))
     values, mask, measured, nearest = otsu.otsu_crop(transform(pose, points), colors, found.nose_given)
     pose[:, :3, 3] -= nearest
-    residual_mm = torch.maximum(fitted.residual_mm, nearest.norm(dim=1))  # a nearest point off the nose is a bad fit
-    return RangeImages(otsu.GRID, values, mask, measured, torch.zeros_like(mask), pose, residual_mm)
+    off_nose_mm = nearest.norm(dim=1).where(~found.nose_given, 0)
+    return RangeImages(otsu.GRID, values, mask, measured, torch.zeros_like(mask), pose, off_nose_mm)

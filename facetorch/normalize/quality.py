@@ -17,6 +17,7 @@ USUAL_SIZES = (0.86, 1.14)  # adults and older children
 USUAL_STRETCH = 1.16  # a face's most stretched direction over its least
 USUAL_RELIEFS, HEAD_RELIEFS = (0.65, 1.5), (0.52, 1.8)  # a face's depth, as a multiple of the mean face's
 SURE_MM = 3.9  # the mean face's misfit
+NOSE_MM = 20  # a point further from the tip is not on the nose
 LEAST_SEEN = 0.4  # of the face; a profile shows about half
 
 MIDDLE_MM = 50  # colour is judged this far from the nose tip,
@@ -46,10 +47,11 @@ def flaws_of(found: FoundFaces, fitted: Fitted, images: RangeImages) -> Tensor:
     flaws = _flags(
         {
             Flaw.UNSURE: found.logit < SURE_LOGIT,
-            Flaw.MISFIT: images.residual_mm > SURE_MM,
+            Flaw.MISFIT: fitted.residual_mm > SURE_MM,
             Flaw.SIZE: ~_between(found.size, USUAL_SIZES),
             Flaw.PROPORTIONS: (found.stretch > USUAL_STRETCH) | ~_between(fitted.relief, USUAL_RELIEFS),
             Flaw.HIDDEN: fitted.seen_share < LEAST_SEEN,
+            Flaw.OFF_NOSE: images.off_nose_mm > NOSE_MM,
             Flaw.UNREGISTERED_COLOR: found.color_left_out,
         }
     )

@@ -30,6 +30,7 @@ WARNINGS = {
     Flaw.SIZE: f"the face is {{size:.2f}} of an adult's size: unless that is right, {SCALE_ADVICE}",
     Flaw.PROPORTIONS: "the face seems stretched: check a depth image's intrinsics and depth_step_mm",
     Flaw.HIDDEN: "most of the face is covered or missing",
+    Flaw.OFF_NOSE: "normalize=otsu centred it on its nearest point, which is not the nose: use normalize=hotelling",
     Flaw.BLANK_COLOR: f"{COLOR_LEFT_OUT}, because it is blank on the face",
     Flaw.SATURATED_COLOR: f"{COLOR_LEFT_OUT}, because it is saturated on the face",
     Flaw.DEPTH_AS_COLOR: f"{COLOR_LEFT_OUT}, because it only shows the depth",

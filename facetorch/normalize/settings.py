@@ -19,7 +19,7 @@ class Normalize(Settings):
     front: Axis = "auto"  # the file's axis along which the face looks
     max_residual_mm: PositiveFloat = 5.0  # a scan that the mean face fits worse fails
 
-    stage_version: ClassVar[int] = 2
+    stage_version: ClassVar[int] = 3
 
     @property
     def radius_mm(self) -> int:

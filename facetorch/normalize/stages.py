@@ -103,7 +103,7 @@ def _faces(found: FoundFaces, fitted: Fitted, images: RangeImages, status: Tenso
         pixel_mm=torch.full_like(ok, images.grid.pixel_mm, dtype=torch.float32),
         pose=affine(images.pose[:, :3, :3], shift).float(),
         nose=nose.float().where(ok[:, None], torch.nan),
-        residual_mm=images.residual_mm.float().where(ok | (status == Status.MISFIT), torch.nan),
+        residual_mm=fitted.residual_mm.float().where(ok | (status == Status.MISFIT), torch.nan),
         angles_deg=angles_deg(head_turn).float().where(ok[:, None], torch.nan),
         size=found.size.float().where(ok | (status == Status.WRONG_SIZE), torch.nan),
         confidence=found.logit.sigmoid().float(),

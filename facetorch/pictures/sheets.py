@@ -36,6 +36,7 @@ DOUBTS = {
     Flaw.SIZE: "odd size",
     Flaw.PROPORTIONS: "stretched",
     Flaw.HIDDEN: "mostly hidden",
+    Flaw.OFF_NOSE: "off the nose",
 }
 LEAST_COVERED = 0.05  # the share of a face that is worth a remark
 

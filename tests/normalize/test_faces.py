@@ -124,6 +124,21 @@ def test_otsu_centres_on_the_nearest_point_and_drops_the_background():
     assert faces.mask[0, 30:70, 30:70].all() and not faces.mask[0, -1, 0]
 
 
+def test_otsu_doubts_a_face_only_if_its_nearest_point_is_off_the_nose():
+    head = mean_face()
+    turns = [Rotation.from_euler("y", degrees, degrees=True).as_matrix() for degrees in (0, 30)]
+    scans = [replace(head, points=head.points @ torch.tensor(turn).float().T) for turn in turns]
+    x, y, _ = head.points.T
+    quiff = 70 * torch.exp(-((x / 20) ** 2) - ((y - 85) / 12) ** 2)
+    scans.append(replace(head, points=head.points + quiff[:, None] * torch.tensor([0, 0, 1])))
+    faces, fitted = (normalize(scans, Normalize(pose=pose)) for pose in ("otsu", "template"))
+    off_mm = (faces.nose - fitted.nose).norm(dim=1)
+    assert 4 < off_mm[1] < 15 and off_mm[2] > 60
+    assert faces.doubtful.tolist() == [False, False, True] and not fitted.doubtful.any()
+    warning = scan_reports(faces)[2]["warning"]
+    assert "not the nose: use normalize=hotelling" in warning and "fits it badly" not in warning
+
+
 def test_mirroring_fills_the_hidden_side():
     head = mean_face()
     x, y, _ = head.points.T
