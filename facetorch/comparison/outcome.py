@@ -75,7 +75,13 @@ class Comparison:
         notes = [f"Data: {self.data}. {INTERVALS}" if self.data else INTERVALS]
         if p_values:
             notes.append(f"p: paired test against {self._baselines()}; {self._correction()}")
-        return Table([*self._header(), *header], rows, len(self._header()), [*notes, *self.notes])
+        return Table(
+            [*self._header(), *header],
+            rows,
+            len(self._header()),
+            [*notes, *self.notes],
+            columns_each=2 if p_values else 1,
+        )
 
     def differences(self) -> Table:
         """A row for each pair that was tested."""
@@ -93,7 +99,7 @@ class Comparison:
         labels = ["Method", "Minus", *self._header()[2:]]
         header = [*labels, *(name for rate in self.rates for name in (tables.label(rate), "p"))]
         note = "Differences in percentage points, each with its own 95% interval from a paired bootstrap over people."
-        return Table(header, rows, len(labels), [note, f"p is {self._correction()}", *self._caveats()])
+        return Table(header, rows, len(labels), [note, f"p is {self._correction()}", *self._caveats()], columns_each=2)
 
     def breakdown(self, column: str) -> Table:
         """The rates of each curve's row in each group of one of `columns`."""

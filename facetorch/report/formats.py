@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import groupby
+from dataclasses import dataclass, replace
 from typing import Any
 
 from facetorch.report.latex import escape
+from facetorch.report.tabular import tabulars
 
 UNSUPPORTED, ROW_NORMALIZED = "*", "+"
 FOOTNOTES = {
@@ -35,6 +35,7 @@ class Table:
     labels: int  # the first columns hold words, and the rest numbers
     notes: Sequence[str] = ()
     title: str = ""
+    columns_each: int = 1  # of the numbers, so many belong together, as a rate and its p-value do
 
     @property
     def footnotes(self) -> dict[str, str]:
@@ -92,31 +93,15 @@ def as_markdown(table: Table) -> str:
 
 
 def as_latex(table: Table) -> str:
-    """A `tabular` for `\\input`, with its notes below. It needs the booktabs package."""
+    """A `tabular` for `\\input`, or several if one would be too wide, and the notes. It needs the booktabs package."""
 
     def text(words: str) -> str:
         return escape(printable(words))
 
-    def show(cell: Cell, is_number: bool) -> str:
-        main, aside = text(cell.text), printable(cell.aside)
-        if is_number:
-            main, aside = (re.sub(r"-(?=\d)", "$-$", part) for part in (main, aside))
-        main = (rf"\textbf{{{main}}}" if cell.best else main) + (f"$^{{{cell.mark}}}$" if cell.mark else "")
-        return rf"{main} {{\scriptsize {aside}}}" if aside else main
-
-    count = len(table.header)
-    lines = [r"% Needs \usepackage{booktabs}.", r"{\small\setlength{\tabcolsep}{4pt}%"]
-    lines += [rf"\begin{{tabular}}{{{'l' * table.labels}{'r' * (count - table.labels)}}}", r"\toprule"]
-    if table.title:
-        lines.append(rf"\multicolumn{{{count}}}{{l}}{{\textbf{{{text(table.title)}}}}} \\")
-    lines += [" & ".join(map(text, table.header)) + r" \\", r"\midrule"]
-    blocks = [list(rows) for _, rows in groupby(table.rows, lambda row: row[0])]
-    for rows in blocks:  # the rows of one name give it once
-        if len(blocks) < len(table.rows) and rows is not blocks[0]:
-            lines.append(r"\addlinespace")
-        for number, row in enumerate(rows):
-            cells = [show(cell, column >= table.labels) for column, cell in enumerate(row)]
-            lines.append(" & ".join(["", *cells[1:]] if number and table.labels > 1 else cells) + r" \\")
-    lines += [r"\bottomrule", r"\end{tabular}}", r"\par\smallskip"]
+    rows = [
+        [replace(cell, text=printable(cell.text), aside=printable(cell.aside)) for cell in row] for row in table.rows
+    ]
+    shown = replace(table, header=list(map(printable, table.header)), rows=rows, title=printable(table.title))
+    lines = [r"% Needs \usepackage{booktabs}.", *tabulars(shown), r"\par\smallskip"]
     notes = [*map(text, table.notes), *(f"$^{{{sign}}}$ {text(note)}" for sign, note in table.footnotes.items())]
     return "\n".join([*lines, *(rf"\par{{\footnotesize {note}\par}}" for note in notes)]) + "\n"
