@@ -34,7 +34,7 @@ class Costs:
     project: float  # shortening, for each element of a feature and of its short vector
     refine: float  # a true distance, for each element of a feature
     visit: float  # a true distance, besides that
-    entry: float = 0  # each entry of a product of whole features, besides its multiply-adds
+    whole: float = 1  # a product of whole features, for each of its multiply-adds
 
     def products(self, left: Tensor, right: Tensor, last_pick: float, widths: list[int]) -> list[tuple[float, int]]:
         """For each width, what the product takes for an entry, and the `Shortener.coarse` for that.
@@ -153,7 +153,7 @@ def cheapest_shortener(
     entries = height * columns
     features = height * len(a) + (0 if b is a else columns * len(b))
     widths = [width for width in costs.widths if 4 * width <= 3 * depth and width < split]
-    choice, least = whole, entries * (depth + costs.entry)
+    choice, least = whole, entries * depth * costs.whole
     if not widths or pairs * least < 2 * costs.search * depth:
         return whole
     axes = rough_axes(sample, widths[-1])

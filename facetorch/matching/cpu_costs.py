@@ -36,4 +36,4 @@ class BandCosts(Costs):
         ]
 
 
-COSTS = BandCosts(widths=(16, 32, 48, 64, 96), search=1.2e6, project=3, refine=14, visit=4000, entry=40)
+COSTS = BandCosts(widths=(16, 32, 48, 64, 96), search=1.2e6, project=3, refine=14, visit=4000, whole=1.5)
