@@ -4,6 +4,7 @@ Positions count elements from the start of a C-contiguous array, whatever its sh
 """
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +13,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 # The widest instruction that multiplies pairs of int16, and its int32 lanes.
@@ -40,7 +41,10 @@ def aligned(dtype: type, *shape: int) -> np.ndarray:
 
 
 class Vector(types.Type):
-    """LANES values of int32, float32 or float64."""
+    """LANES values of int32, float32 or float64, or the booleans from comparing floats.
+
+    `+`, `-`, `*`, `/`, `<`, `>`, `|`, `min` and `max` work lane by lane. Their second operand may be one number.
+    """
 
     def __init__(self, dtype: types.Type) -> None:
         self.dtype = dtype
@@ -96,7 +100,38 @@ def _repeat(builder: ir.IRBuilder, value: ir.Value, lanes: int = LANES) -> ir.Va
 
 
 def _choose(builder: ir.IRBuilder, comparison: str, a: ir.Value, b: ir.Value) -> ir.Value:
-    return builder.select(builder.icmp_signed(comparison, a, b), a, b)
+    """`a` where the comparison holds, and elsewhere `b`, also in place of NaN."""
+    compare = builder.fcmp_ordered if _is_float(a) else builder.icmp_signed
+    return builder.select(compare(comparison, a, b), a, b)
+
+
+def _operator(function: Callable[..., Any], emit: Callable[..., ir.Value], dtype: types.Type | None = None) -> None:
+    """Let kernels apply `function` to vectors, by `emit(builder, a, b)`. The result has `dtype`, or that of `a`."""
+
+    def result(a: types.Type, b: types.Type) -> Vector | None:
+        if isinstance(a, Vector) and (b == a or isinstance(b, types.Number)):
+            return Vector(dtype or a.dtype)
+        return None
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
+        (vector, other), (a, b) = signature.args, values
+        if other != vector:
+            b = _repeat(builder, context.cast(builder, b, other, vector.dtype))
+        return emit(builder, a, b)
+
+    type_callable(function)(lambda context: result)
+    lower_builtin(function, Vector, types.Any)(generate)
+
+
+_operator(operator.add, lambda builder, a, b: builder.fadd(a, b) if _is_float(a) else builder.add(a, b))
+_operator(operator.sub, lambda builder, a, b: builder.fsub(a, b) if _is_float(a) else builder.sub(a, b))
+_operator(operator.mul, lambda builder, a, b: builder.fmul(a, b) if _is_float(a) else builder.mul(a, b))
+_operator(operator.truediv, ir.IRBuilder.fdiv)
+_operator(operator.or_, ir.IRBuilder.or_)
+_operator(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), types.boolean)
+_operator(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), types.boolean)
+_operator(min, lambda builder, a, b: _choose(builder, "<", a, b))
+_operator(max, lambda builder, a, b: _choose(builder, ">", a, b))
 
 
 def _address(builder: ir.IRBuilder, array: ir.Value, position: ir.Value) -> ir.Value:
@@ -134,30 +169,62 @@ def full(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
     return _repeat(builder, value)
 
 
-@_operation(lambda a, b: a)
-def add(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
-    return builder.fadd(a, b) if _is_float(a) else builder.add(a, b)
+@_operation(lambda condition, a, b: a)
+def where(builder: ir.IRBuilder, condition: ir.Value, a: ir.Value, b: ir.Value) -> ir.Value:
+    return builder.select(condition, a, b)
 
 
-@_operation(lambda a, b: a)
-def subtract(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
-    return builder.fsub(a, b) if _is_float(a) else builder.sub(a, b)
+@_operation(lambda condition: types.int64)
+def to_bits(builder: ir.IRBuilder, condition: ir.Value) -> ir.Value:
+    """Bit n is set where lane n is true."""
+    return builder.zext(builder.bitcast(condition, ir.IntType(LANES)), _I64)
+
+
+@_operation(lambda vector: Vector(types.int32))
+def truncate(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
+    """Floats, which must be within the range of int32, rounded towards zero."""
+    return builder.fptosi(vector, ir.VectorType(_I32, LANES))
+
+
+@_operation(lambda vector: Vector(types.float32))
+def to_float(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
+    return builder.sitofp(vector, ir.VectorType(ir.FloatType(), LANES))
+
+
+@_operation(lambda vector: vector)
+def absolute(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
+    return _call(builder, f"llvm.fabs.v{LANES}f32", vector.type, vector)
+
+
+@_operation(lambda array, places, first: types.UniTuple(Vector(array.dtype), 4))
+def gather_fours(builder: ir.IRBuilder, array: ir.Value, places: ir.Value, first: ir.Value) -> ir.Value:
+    """Lane n of vector k is the element k past `places[first + n]`. It is quicker than a CPU's own four gathers."""
+    kind = ir.VectorType(array.type.pointee, 4).as_pointer()
+    chosen = (builder.load(builder.gep(places, [builder.add(first, _I64(n))])) for n in range(LANES))
+    fours = [builder.load(builder.bitcast(builder.gep(array, [place]), kind), align=4) for place in chosen]
+    joined = [_join(builder, fours[n::4]) for n in range(4)]
+    for _ in range(2):  # which transposes each square of four lanes of the four vectors
+        joined = [_interleave(builder, joined[n], joined[n + 2], half) for n in (0, 1) for half in (0, 2)]
+    return cgutils.pack_array(builder, joined)
+
+
+def _join(builder: ir.IRBuilder, vectors: list[ir.Value]) -> ir.Value:
+    """A power of two of them, end to end."""
+    if len(vectors) == 1:
+        return vectors[0]
+    first, second = _join(builder, vectors[: len(vectors) // 2]), _join(builder, vectors[len(vectors) // 2 :])
+    return _lanes(builder, range(2 * first.type.count), first, second)
+
+
+def _interleave(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, first: int) -> ir.Value:
+    """In each four lanes, the two from `first` on of `a` and of `b`, in turn."""
+    return _lanes(builder, [start + n for start in range(first, LANES, 4) for n in (0, LANES, 1, LANES + 1)], a, b)
 
 
 @_operation(lambda vector: Vector(types.int32))
 def magnitude(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
     """The bits of float32 lanes without their signs. They sort as the absolute values do, with NaN last."""
     return builder.and_(builder.bitcast(vector, ir.VectorType(_I32, LANES)), _repeat(builder, _I32(2**31 - 1)))
-
-
-@_operation(lambda a, b: a)
-def minimum(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
-    return _choose(builder, "<", a, b)
-
-
-@_operation(lambda a, b: a)
-def maximum(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
-    return _choose(builder, ">", a, b)
 
 
 @_operation(lambda vector: types.int32)

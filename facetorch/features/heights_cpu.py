@@ -1,119 +1,140 @@
-"""The CPU twin of `heights.heights`. A patch stays in the cache, and a node that has settled drops out."""
+"""The CPU twin of `heights.heights`. Nodes go in vectors, and a vector whose nodes have all settled drops out.
+
+Each part of a step has its own short loop over a patch's vectors, which lets a CPU work on several of them at once.
+"""
+
+from typing import NamedTuple, Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from facetorch import simd
 from facetorch.features.heights import LEAST_SLOPE, SETTLED_MM
-from facetorch.jit import Array, F, U, fast_jit
+from facetorch.jit import Array, F, bare_inline_jit, kernel
+from facetorch.simd import LANES, aligned
 
-# The rows of `state`, which has a column for each node that still moves.
-X, Y, LIMIT, HEIGHT, STEP, LAST_GAP, SLOPE, LOW, HIGH = range(9)
+COLUMN, ROW, DEPTH = range(3)
+
+
+class Search(NamedTuple):
+    """The state of one patch's nodes, [D] each."""
+
+    height: Array
+    step: Array  # that led to the height
+    gap: Array  # up to the surface
+    last_gap: Array
+    slope: Array
+    low: Array
+    high: Array
+    across: Array  # where a node lies in its cell of four pixels
+    down: Array
+    cell: Array  # int32: where that cell starts in the table of corners
+    start: Array  # [3, D]: the column, row and depth at height 0
+    moving: Array  # [D / LANES]: the first node of each vector that has not settled
+
+    @classmethod
+    def empty(cls, nodes: int) -> Self:
+        floats, moving = aligned(F, 9, nodes), np.empty(nodes // LANES, np.int64)
+        return cls._make([*floats, aligned(np.int32, nodes), aligned(F, 3, nodes), moving])
 
 
 def heights(depth: Tensor, axes: Tensor, nodes: Tensor, lookups: int) -> Tensor:
-    out = depth.new_empty(*axes.shape[:2], nodes.shape[1])
-    images, planes, grid, results = (value.contiguous().numpy() for value in (depth, axes, nodes, out))
-    rules = lookups, F(LEAST_SLOPE), F(SETTLED_MM)
-    for face in range(len(depth)):
-        _face(images[face], planes[face], grid, *rules, results[face])
-    return out
+    out = np.empty((*axes.shape[:2], nodes.shape[1]), F)
+    padded = np.pad(nodes.numpy(), ((0, 0), (0, -nodes.shape[1] % LANES)), "edge")
+    corners, search = aligned(F, *depth.shape[1:], 4), Search.empty(padded.shape[1])
+    for image, planes, result in zip(depth.contiguous().numpy(), axes.contiguous().numpy(), out, strict=True):
+        _face(image, planes, padded, lookups, corners, search, result)
+    return torch.from_numpy(out)
 
 
-@fast_jit
-def _face(image: Array, axes: Array, nodes: Array, lookups: int, least_slope: F, settled: F, out: Array) -> None:
-    rows, columns = image.shape
-    size = nodes.shape[1]
-    # Each pixel with its right neighbour as one 64-bit word, which halves the loads that cannot be vectorised.
-    table = np.zeros((rows * columns, 2), F)
-    flat = image.ravel()
-    for i in range(rows * columns - 1):
-        table[i, 0], table[i, 1] = flat[i], flat[i + 1]
-    pairs = table.ravel().view(np.uint64)
-    upper, lower = np.empty(size, np.uint64), np.empty(size, np.uint64)
-    above, below = upper.view(F), lower.view(F)
-    place, node, kept = np.empty(size, U), np.empty(size, U), np.empty(size, U)
-    across, down, gap = np.empty(size, F), np.empty(size, F), np.empty(size, F)
-    state = np.empty((9, size), F)
-
-    for k in range(len(axes)):
-        plane = axes[k]
-        for i in range(size):
-            node[i] = i
-        for field in X, Y, LIMIT:
-            for i in range(size):
-                state[field, i] = nodes[field, i]
-        state[HEIGHT], state[STEP], state[LAST_GAP] = 0, 0, 0
-        state[SLOPE], state[LOW], state[HIGH] = F(1) / plane[2, 2], -1e30, 1e30
-        count = size
-        for lookup in range(lookups):
-            _locate(count, plane, state, rows, columns, place, across, down)
-            for i in range(count):
-                upper[i], lower[i] = pairs[place[i]], pairs[place[i] + U(columns)]
-            _gaps(count, plane, state, above, below, across, down, gap)
-            _slopes(count, gap, state, least_slope, settled)
-            _advance(count, gap, state)
-            if lookup >= 2 or lookup == lookups - 1:
-                count = _retire(count, state, settled, node, kept, out[k])
+@kernel(_nrt=False, fastmath={"contract"})
+def _face(image: Array, planes: Array, nodes: Array, lookups: int, corners: Array, s: Search, out: Array) -> None:
+    _fill_corners(image, corners)
+    for k, plane in enumerate(planes):
+        count, normal = len(s.moving), plane[2]
+        for n in range(count):
+            s.moving[n] = n * LANES
+            _start(n * LANES, plane, nodes, s)
+        for _ in range(lookups):
+            for at in s.moving[:count]:
+                _locate(at, normal, corners, s)
+            for at in s.moving[:count]:
+                _measure_gap(at, normal, corners, s)
+            for at in s.moving[:count]:
+                _advance(at, nodes[2], s)
+            count = _drop_settled(count, s)
+        for n in range(out.shape[1]):
+            out[k, n] = s.height[n]
 
 
-@fast_jit
-def _locate(
-    count: int, plane: Array, state: Array, rows: int, columns: int, place: Array, across: Array, down: Array
-) -> None:
-    u, v, height = state[X], state[Y], state[HEIGHT]
-    xc, yc, nc, oc = plane[0, 0], plane[1, 0], plane[2, 0], plane[3, 0]
-    xr, yr, nr, orow = plane[0, 1], plane[1, 1], plane[2, 1], plane[3, 1]
-    for i in range(count):
-        column = min(max(oc + u[i] * xc + v[i] * yc + height[i] * nc, F(0)), F(columns - 1))
-        row = min(max(orow + u[i] * xr + v[i] * yr + height[i] * nr, F(0)), F(rows - 1))
-        left, top = min(np.floor(column), F(columns - 2)), min(np.floor(row), F(rows - 2))
-        place[i] = min(U(np.int32(top * F(columns) + left)), U((rows - 1) * columns - 2))  # in bounds even for NaN
-        across[i], down[i] = column - left, row - top
+@bare_inline_jit
+def _fill_corners(image: Array, corners: Array) -> None:
+    """Put each cell's four pixels side by side, so that one load gets them."""
+    for y in range(len(image) - 1):
+        upper, lower, cells = image[y], image[y + 1], corners[y]
+        for x in range(len(upper) - 1):
+            cells[x, 0], cells[x, 1], cells[x, 2], cells[x, 3] = upper[x], upper[x + 1], lower[x], lower[x + 1]
 
 
-@fast_jit
-def _gaps(
-    count: int, plane: Array, state: Array, above: Array, below: Array, across: Array, down: Array, gap: Array
-) -> None:
-    u, v, height = state[X], state[Y], state[HEIGHT]
-    xz, yz, nz, oz = plane[0, 2], plane[1, 2], plane[2, 2], plane[3, 2]
-    for i in range(count):
-        top = above[2 * i] + across[i] * (above[2 * i + 1] - above[2 * i])
-        bottom = below[2 * i] + across[i] * (below[2 * i + 1] - below[2 * i])
-        gap[i] = top + down[i] * (bottom - top) - (oz + u[i] * xz + v[i] * yz + height[i] * nz)
+@bare_inline_jit
+def _start(at: int, plane: Array, nodes: Array, s: Search) -> None:
+    u, v = simd.load(nodes[0], at), simd.load(nodes[1], at)
+    for axis in range(3):
+        simd.store(s.start[axis], at, u * plane[0, axis] + plane[3, axis] + v * plane[1, axis])
+    simd.store(s.height, at, simd.full(F(0)))
+    simd.store(s.step, at, simd.full(F(0)))
+    simd.store(s.slope, at, simd.full(F(1) / plane[2, DEPTH]))
+    simd.store(s.low, at, simd.full(F(-np.inf)))
+    simd.store(s.high, at, simd.full(F(np.inf)))
 
 
-@fast_jit
-def _slopes(count: int, gap: Array, state: Array, least_slope: F, settled: F) -> None:
-    step, before, slope = state[STEP], state[LAST_GAP], state[SLOPE]
-    for i in range(count):
-        secant, old = max((before[i] - gap[i]) / step[i], least_slope), slope[i]
-        slope[i] = secant if abs(step[i]) > settled else old
-        before[i] = gap[i]
+@bare_inline_jit
+def _coordinate(axis: int, at: int, normal: Array, s: Search) -> simd.Vector:
+    return simd.load(s.start[axis], at) + simd.load(s.height, at) * normal[axis]
 
 
-@fast_jit
-def _advance(count: int, gap: Array, state: Array) -> None:
-    height, step, slope = state[HEIGHT], state[STEP], state[SLOPE]
-    low, high, limit = state[LOW], state[HIGH], state[LIMIT]
-    for i in range(count):
-        now, floor, ceiling = height[i], low[i], high[i]
-        floor, ceiling = now if gap[i] > 0 else floor, ceiling if gap[i] > 0 else now
-        guess = now + gap[i] / slope[i]
-        guess = (floor + ceiling) * F(0.5) if (guess < floor) | (guess > ceiling) else guess
-        guess = min(max(guess, -limit[i]), limit[i])
-        low[i], high[i], step[i], height[i] = floor, ceiling, guess - now, guess
+@bare_inline_jit
+def _locate(at: int, normal: Array, corners: Array, s: Search) -> None:
+    rows, columns, _ = corners.shape
+    column = min(max(_coordinate(COLUMN, at, normal, s), 0), columns - 1)  # in bounds even for NaN
+    row = min(max(_coordinate(ROW, at, normal, s), 0), rows - 1)
+    left, top = min(simd.truncate(column), columns - 2), min(simd.truncate(row), rows - 2)
+    simd.store(s.cell, at, (top * columns + left) * 4)
+    simd.store(s.across, at, column - simd.to_float(left))
+    simd.store(s.down, at, row - simd.to_float(top))
 
 
-@fast_jit
-def _retire(count: int, state: Array, settled: F, node: Array, kept: Array, result: Array) -> int:
-    """Writes every height out, and moves the nodes that still move to the front."""
-    left = U(0)
-    for i in range(count):
-        result[node[i]] = state[HEIGHT, i]
-        kept[left], node[left] = i, node[i]
-        left += U(abs(state[STEP, i]) > settled)
-    for field in range(len(state)):
-        for i in range(left):
-            state[field, i] = state[field, kept[i]]
-    return int(left)
+@bare_inline_jit
+def _measure_gap(at: int, normal: Array, corners: Array, s: Search) -> None:
+    a, b, c, d = simd.gather_fours(corners, s.cell, at)
+    across, down = simd.load(s.across, at), simd.load(s.down, at)
+    upper, lower = a + across * (b - a), c + across * (d - c)
+    simd.store(s.gap, at, upper + down * (lower - upper) - _coordinate(DEPTH, at, normal, s))
+
+
+@bare_inline_jit
+def _advance(at: int, limits: Array, s: Search) -> None:
+    height, step, gap = simd.load(s.height, at), simd.load(s.step, at), simd.load(s.gap, at)
+    secant = max((simd.load(s.last_gap, at) - gap) / step, LEAST_SLOPE)
+    slope = simd.where(simd.absolute(step) > SETTLED_MM, secant, simd.load(s.slope, at))
+    low, high = simd.where(gap > 0, height, simd.load(s.low, at)), simd.where(gap > 0, simd.load(s.high, at), height)
+    guess, limit = height + gap / slope, simd.load(limits, at)
+    guess = simd.where((guess < low) | (guess > high), (low + high) * 0.5, guess)
+    guess = min(limit, max(limit * -1, guess))
+    simd.store(s.height, at, guess)
+    simd.store(s.step, at, guess - height)
+    simd.store(s.last_gap, at, gap)
+    simd.store(s.slope, at, slope)
+    simd.store(s.low, at, low)
+    simd.store(s.high, at, high)
+
+
+@bare_inline_jit
+def _drop_settled(count: int, s: Search) -> int:
+    """Of the first `count` in `s.moving`. It gives how many are left."""
+    left = 0
+    for at in s.moving[:count]:
+        s.moving[left] = at
+        left += simd.to_bits(simd.absolute(simd.load(s.step, at)) > SETTLED_MM) != 0
+    return left

@@ -91,7 +91,7 @@ def widen_band(a: Face, b: Face, high: int, band: Band) -> None:
             left = (tile + known * (tile >= old_start)) * LANES
             least = _coarse_tile(a, b, panel * LANES, left)
             simd.store(band.coarse[panel], left, least)
-            simd.store(band.minima, left, simd.minimum(simd.load(band.minima, left), least))
+            simd.store(band.minima, left, min(simd.load(band.minima, left), least))
         band.tiles[panel, 0], band.tiles[panel, 1] = start, stop
 
 
@@ -104,8 +104,8 @@ def _coarse_tile(a: Face, b: Face, top: int, left: int) -> simd.Vector:
         totals = simd.add_products(totals, simd.spread_rows(a.words, top * depth + word * LANES, 1), columns)
     nearest = totals[0]
     for row in range(1, LANES):
-        nearest = simd.maximum(nearest, totals[row])
-    return simd.subtract(simd.full(int32(0)), simd.add(nearest, simd.load(b.coarse_norms, left)))
+        nearest = max(nearest, totals[row])
+    return simd.full(int32(0)) - (nearest + simd.load(b.coarse_norms, left))
 
 
 @bare_inline_jit
@@ -155,9 +155,9 @@ def _refine_group(a: Face, b: Face, top: int, first: int, place: int, band: Band
     for word in range(depth):
         rows = simd.load(a.words, top * depth + word * LANES)
         totals = simd.add_products(totals, simd.spread_group(b.words, word * LANES, band.chosen[1], first), rows)
-    norms = simd.subtract(simd.full(int32(0)), simd.load(a.norms, top))
+    norms = simd.full(int32(0)) - simd.load(a.norms, top)
     for n in range(GROUP):
-        simd.store(band.bounds, (place + n) * LANES, simd.subtract(norms, totals[n]))
+        simd.store(band.bounds, (place + n) * LANES, norms - totals[n])
 
 
 @bare_inline_jit

@@ -171,10 +171,10 @@ def _squared_distance(a: ndarray, b: ndarray, next_a: ndarray, next_b: ndarray) 
         for line in range(0, 2 * LANES, LINE):
             simd.prefetch(next_a, start + line)
             simd.prefetch(next_b, start + line)
-        first = simd.subtract(simd.load(a, start), simd.load(b, start))
-        second = simd.subtract(simd.load(a, start + LANES), simd.load(b, start + LANES))
+        first = simd.load(a, start) - simd.load(b, start)
+        second = simd.load(a, start + LANES) - simd.load(b, start + LANES)
         even, odd = simd.add_product(even, first, first), simd.add_product(odd, second, second)
     rest = float32(0)
     for n in range(uint64(whole), uint64(len(a))):
         rest += (a[n] - b[n]) * (a[n] - b[n])
-    return simd.total(simd.add(even, odd)) + rest
+    return simd.total(even + odd) + rest

@@ -104,10 +104,10 @@ def _project(values: ndarray, slots: ndarray, p: Projection) -> int32:
             feature, squares = values[uint32(slots[row])], simd.load(p.sums[row], 0)
             for n in range(0, TERMS, LANES):
                 lanes = _load(feature, start + n, terms - n)
-                centred = simd.subtract(lanes, _load(p.centre, start + n, terms - n))
+                centred = lanes - _load(p.centre, start + n, terms - n)
                 simd.store(p.centred, row * TERMS + n, centred)
                 squares = simd.add_product(squares, centred, centred)
-                magnitudes = simd.maximum(magnitudes, simd.magnitude(lanes))
+                magnitudes = max(magnitudes, simd.magnitude(lanes))
             simd.store(p.sums[row], 0, squares)
         for first in range(0, p.axes.shape[1], LANES):
             totals = simd.spread_rows(ZERO, 0, 0)

@@ -6,6 +6,7 @@ import torch
 from scipy.interpolate import griddata
 from scipy.spatial.transform import Rotation
 
+from facetorch.features.heights import heights
 from facetorch.features.patches import Patches, patch_frames, patch_points, patches_at, to_square
 from facetorch.features.points import Points
 from facetorch.features.sift import Keypoints, Sift, find_keypoints
@@ -154,3 +155,11 @@ def test_the_cpu_kernel_equals_its_torch_twin(settings):
         difference = (patches_at(faces, points, settings).values - fast).abs()
     assert (difference < 0.01).float().mean() > 0.999
     assert difference.mean() < 1e-3
+
+
+def test_a_height_that_is_not_a_number_stays_so_and_spoils_no_other_patch(form):
+    depth, nodes = torch.zeros(1, 20, 20), torch.tensor([[-1.0, 0, 1], [0, 0, 0], [5, 5, 5]])
+    axes = torch.cat([torch.eye(3), torch.tensor([[10, 10, -2]])]).repeat(1, 2, 1, 1)
+    axes[0, 0, 3] = torch.nan
+    found = heights(depth, axes, nodes, 8)[0]
+    assert found[0].isnan().all() and found[1].tolist() == [2, 2, 2]

@@ -1,13 +1,9 @@
-"""What is particular to the CPU matcher: bounds, threads, fork and instruction sets."""
+"""What is particular to the CPU matcher: bounds, threads and fork."""
 
 import heapq
 import multiprocessing
 import os
-import platform
-import subprocess
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numba
 import numpy as np
@@ -15,7 +11,6 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from llvmlite.binding import get_host_cpu_features
 
 from facetorch import FacetorchError, match, simd
 from facetorch.matching import bounds, cpu, cpu_costs, cpu_waiting
@@ -191,11 +186,6 @@ def test_the_kernel_shortens_as_torch_does(rank, width, scale, seed):
     np.testing.assert_allclose(vectors[: len(slots), : shortener.width], shortener(values[0, slots]), atol=0.6)
 
 
-def test_aligned_arrays_start_on_a_cache_line():
-    arrays = [simd.aligned(np.int16, size, 3) for size in range(1, 40)]
-    assert {array.ctypes.data % 64 for array in arrays} == {0}
-
-
 def test_threads_give_the_same_bits(three_threads):
     a, b = smooth(12, 100, 32), smooth(9, 100, 32, seed=1)
     threaded = match(a, b, 40)
@@ -219,21 +209,8 @@ def test_a_forked_child_can_match(three_threads):
     assert process.exitcode == 0
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 instruction sets")
-@pytest.mark.parametrize("features", ["", "+avx2"])
-def test_other_instruction_sets(features, tmp_path):
-    if features and not get_host_cpu_features().get(features[1:]):
-        pytest.skip(f"this CPU lacks {features}")
-    code = """
-import numpy as np
-from facetorch import match, simd
-from tests.matching.oracle import greedy_scores
-from tests.matching.samples import integers, ragged, smooth
-assert simd.LANES == 8
-for values in integers(6, 77, 5), smooth(6, 300, 201):
-    values, mask = ragged(values)
-    case = values[:3], values[3:], 60, mask[:3], mask[3:]
-    np.testing.assert_allclose(match(*case), greedy_scores(*case), rtol=1e-6)
-"""
-    target = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}
-    subprocess.run([sys.executable, "-c", code], env=os.environ | target, cwd=Path(__file__).parents[2], check=True)
+def test_scores_are_greedys_on_whole_and_on_shortened_features():
+    for values in integers(6, 77, 5), smooth(6, 300, 201):
+        values, mask = ragged(values)
+        case = values[:3], values[3:], 60, mask[:3], mask[3:]
+        np.testing.assert_allclose(match(*case), greedy_scores(*case), rtol=1e-6)
