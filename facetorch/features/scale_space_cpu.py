@@ -4,7 +4,6 @@ from functools import cache
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
 from facetorch import simd
@@ -17,15 +16,15 @@ ROWS = 4  # of a product's tile
 
 def gaussian_levels(images: Tensor, layout: tuple[Octave, ...]) -> Tensor:
     count, height, width = images.shape
-    space = images.new_empty(count, layout[-1].stop)
-    pixels, out = np.pad(images.numpy().astype(float), ((0, 0), (0, -height % ROWS), (0, 0))), space.numpy()
+    space = np.empty((count, layout[-1].stop), F)  # NumPy asks for huge pages; small ones take as long as the blur
+    pixels = np.pad(images.numpy().astype(float), ((0, 0), (0, -height % ROWS), (0, 0)))
     for octave in layout:
         across = _bands(width, octave.width, octave.step, octave.sigmas, LANES)
         down = _bands(height, octave.height, octave.step, octave.sigmas, ROWS)
         half = aligned(np.float64, across[1].shape[1], pixels.shape[1], LANES)
         for index in range(count):
-            _octave(pixels[index], *across, *down, half, _levels(out[index], octave))
-    return space
+            _octave(pixels[index], *across, *down, half, _levels(space[index], octave))
+    return torch.from_numpy(space)
 
 
 def _levels(row: Array, octave: Octave) -> Array:
@@ -92,41 +91,46 @@ def extrema(space: Tensor, layout: tuple[Octave, ...], mask: Tensor, least: floa
 
 @fast_jit
 def _extrema(levels: Array, mask: Array, start: int, step: float, border: int, least: F) -> Array:
-    """A vectorised pass marks the extrema along rows and columns; only those meet all 26 neighbours."""
+    """Most vectors of a row hold no strong extremum of their own level, and never meet the two others."""
     count, height, width = levels.shape
     keys = np.empty(levels.size // 4 + 8, np.int64)  # no two strict maxima touch, nor two minima
-    marks = np.zeros(width // 8 * 8 + 8, np.uint8)
-    words = marks.view(np.uint64)
-    found = 0
+    found, area = 0, height * width
     for s in range(1, count - 2):
-        a, b = levels[s], levels[s + 1]
         for y in range(border, height - border):
-            up, at, on = np.uint64(y - 1), np.uint64(y), np.uint64(y + 1)
-            for x in range(width - 2):
-                d = b[at, x + 1] - a[at, x + 1]
-                west, east = b[at, x] - a[at, x], b[at, x + 2] - a[at, x + 2]
-                north, south = b[up, x + 1] - a[up, x + 1], b[on, x + 1] - a[on, x + 1]
-                peak = (d > max(max(west, east), max(north, south))) | (d < min(min(west, east), min(north, south)))
-                marks[x + 1] = peak & (abs(d) > least)
-            for word in range(len(words)):
-                if words[word] == 0:
+            for left in range(border, width - border, LANES):  # it may read on into the next rows
+                at = (s * height + y) * width + left
+                value = _difference(levels, at)
+                low, high = _range_around(levels, at)
+                bits = simd.to_bits((value > max(high, least)) | (value < min(low, -least)))
+                if not bits:
                     continue
-                for x in range(max(8 * word, border), min(8 * word + 8, width - border)):
-                    if marks[x] and mask[int(y * step), int(x * step)] and _is_extremum(levels, s, y, x):
-                        bits = np.float32(abs(b[y, x] - a[y, x])).view(np.int32)
-                        keys[found] = np.int64(bits) << 32 | (start + (s * height + y) * width + x)
+                for other in at - area, at + area:
+                    lowest, highest = _range_around(levels, other)
+                    middle = _difference(levels, other)
+                    low, high = min(low, min(lowest, middle)), max(high, max(highest, middle))
+                bits &= simd.to_bits((value > high) | (value < low))
+                while bits:
+                    lane, bits = simd.lowest_bit(bits), bits & bits - 1
+                    x = left + lane
+                    if x < width - border and mask[int(y * step), int(x * step)]:
+                        strength = F(abs(levels[s + 1, y, x] - levels[s, y, x]))
+                        keys[found] = np.int64(strength.view(np.int32)) << 32 | start + at + lane
                         found += 1
     return keys[:found]
 
 
-@njit(inline="always")
-def _is_extremum(levels: Array, s: int, y: int, x: int) -> bool:
-    centre = levels[s + 1, y, x] - levels[s, y, x]
-    smaller = larger = 0
-    for level in range(s - 1, s + 2):
-        for row in range(y - 1, y + 2):
-            for column in range(x - 1, x + 2):
-                value = levels[level + 1, row, column] - levels[level, row, column]
-                smaller += value < centre
-                larger += value > centre
-    return smaller == 26 or larger == 26
+@inline_jit
+def _difference(levels: Array, at: int) -> simd.Vector:
+    """Of Gaussians, from the flat place `at` on."""
+    return simd.load(levels, at + levels.shape[1] * levels.shape[2]) - simd.load(levels, at)
+
+
+@inline_jit
+def _range_around(levels: Array, at: int) -> tuple[simd.Vector, simd.Vector]:
+    """The least and the greatest difference among each place's eight neighbours in its level."""
+    width = levels.shape[2]
+    low = high = _difference(levels, at - 1)
+    for offset in 1, -width - 1, -width, -width + 1, width - 1, width, width + 1:
+        value = _difference(levels, at + offset)
+        low, high = min(low, value), max(high, value)
+    return low, high

@@ -100,6 +100,8 @@ def _detect(faces: Faces, settings: Sift) -> tuple[Tensor, LevelKeypoints]:
     mask = faces.mask & faces.textured[:, None, None]
     slots = CANDIDATES * max(settings.count, Sift.model_fields["count"].default)
     keys = extrema(space, layout, mask, 0.5 * settings.contrast / LAYERS, slots)
+    if keys.is_cpu:  # most slots are empty, but a GPU would have to stop to say how many
+        keys = keys[:, : max(int(keys.any(0).sum()), settings.count)]
     keypoints = refine(space, layout, keys, settings.contrast, settings.edge_ratio)
     keypoints = replace(
         keypoints, mask=keypoints.mask & on_face(faces, to_mm(faces, keypoints.pixels.nan_to_num(-1, -1, -1)))

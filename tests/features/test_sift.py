@@ -124,6 +124,17 @@ def test_a_smaller_count_keeps_the_strongest():
     )
 
 
+@pytest.mark.parametrize("width", [11, 12, 26, 27, 43])
+def test_extrema_of_noise_with_ties_are_the_same_in_both_forms(width):
+    layout = octaves(40, width, False)
+    space = torch.randint(60, (3, layout[-1].stop), generator=torch.Generator().manual_seed(0)).float()
+    mask = torch.rand(3, 40, width, generator=torch.Generator().manual_seed(1)) < 0.8
+    keys = keypoints.extrema(space, layout, mask, 40, 500)
+    with torch_forms():
+        assert torch.equal(keys, keypoints.extrema(space, layout, mask, 40, 500))
+    assert keys[:, 0].all() and not keys[:, -1].any()
+
+
 @pytest.mark.parametrize(("height", "width", "upsample"), [(81, 81, True), (60, 75, False), (9, 9, False)])
 def test_the_cpu_kernels_equal_their_torch_twins(height, width, upsample):
     @torch_forms()
