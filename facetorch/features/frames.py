@@ -52,8 +52,8 @@ def normals(faces: Faces, points: Tensor, radius_mm: float) -> Tensor:
     weighted = [weight * axis for axis in axes]
     mean = [value.sum(-1) for value in weighted]
     moment = {(i, j): (weighted[i] * axes[j]).sum(-1) - mean[i] * mean[j] for i in range(3) for j in range(i, 3)}
-    covariance = torch.stack([moment[min(i, j), max(i, j)] for i in range(3) for j in range(3)], -1)
-    return _thinnest_axis(covariance.unflatten(-1, (3, 3)) / radius_mm**2)
+    covariance = torch.stack([moment[min(i, j), max(i, j)] for i in range(3) for j in range(3)])
+    return _thinnest_axis(covariance.unflatten(0, (3, 3)) / radius_mm**2)
 
 
 @cache
@@ -64,16 +64,16 @@ def _disc(device: torch.device) -> Tensor:
 
 
 def _thinnest_axis(covariance: Tensor) -> Tensor:
-    """The eigenvector with the least eigenvalue, facing +z: [..., 3, 3] -> [..., 3].
+    """The eigenvector with the least eigenvalue, facing +z: [3, 3, ...] -> [..., 3].
 
     It is the adjugate's dominant one, which repeated squaring finds; `eigh` is slow on many tiny matrices on a GPU.
     """
-    power = torch.linalg.cross(covariance.roll(-1, -2), covariance.roll(-2, -2))
+    power = torch.linalg.cross(covariance.roll(-1, 0), covariance.roll(-2, 0), dim=1)
     for _ in range(5):
-        power = power / power.diagonal(dim1=-2, dim2=-1).sum(-1).abs().clamp(min=1e-30)[..., None, None]
-        a, b, c = (row[..., :, None] * row[..., None, :] for row in power.unbind(-2))
+        power = power / (power[0, 0] + power[1, 1] + power[2, 2]).abs().clamp(min=1e-30)
+        a, b, c = (row[:, None] * row for row in power)
         power = a + b + c
-    x, y, z = power[..., 2, :].unbind(-1)
+    x, y, z = power[2]
     return normalize(torch.stack([x, y, z + 1e-9], -1), dim=-1)
 
 

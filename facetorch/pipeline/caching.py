@@ -12,6 +12,7 @@ from facetorch.methods.recognizer import BATCH_FACES, Recognizer, fit_order
 from facetorch.methods.training import Subset, Training
 from facetorch.pipeline.runtime import Runtime
 from facetorch.pipeline.stored import StoredScans
+from facetorch.pipeline.workers import write_in_threads
 from facetorch.storage.keys import key, settings_key, tensors_key
 
 
@@ -56,7 +57,7 @@ def describe_cached(
                 fresh = computed(missing).to("cpu")
                 for place, row in enumerate(missing):
                     parts[row] = Features(fresh.values[place : place + 1], fresh.mask[place : place + 1])
-                    cache.put("features", keys[row], parts[row].tensors())
+                write_in_threads(lambda row: cache.put("features", keys[row], parts[row].tensors()), missing)
         return Features.cat([parts[row] for row in batch]).to(runtime.device)
 
     describe = stored if recognizer.channels[name].store_features else computed

@@ -21,7 +21,7 @@ from facetorch.pipeline.entries import ENTRY_FORMAT, Entry, packer, read_entry, 
 from facetorch.pipeline.moments import moments
 from facetorch.pipeline.runtime import Execution, Runtime, Tally
 from facetorch.pipeline.sources import Source, identify, readers_of
-from facetorch.pipeline.workers import can_fork, forked, map_in_threads
+from facetorch.pipeline.workers import can_fork, forked, write_in_threads
 from facetorch.report.findings import with_warnings
 from facetorch.storage.keys import code_versions, key, settings_key
 
@@ -29,7 +29,6 @@ BATCH_SCANS = {"cpu": 16, "cuda": 128}
 TASK_SCANS = 8  # of a GPU's batch, that one process reads
 FORK_SCANS = 64  # fewer, after the first batch, do not repay starting processes
 MOST_PROCESSES = 32
-WRITING_THREADS = 4  # they mostly wait for the disk
 
 
 class Read(NamedTuple):
@@ -232,7 +231,7 @@ class _Loader:
             write_entry(self.runtime.cache, keys[row], Entry(pack(row), reads[row].warnings, reads[row].moments))
 
         if self.runtime.cache.folder is not None:
-            map_in_threads(write, rows, min(usable_cores(), WRITING_THREADS))
+            write_in_threads(write, rows)
 
 
 def _read(source: Source) -> Read:

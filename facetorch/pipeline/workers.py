@@ -24,6 +24,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from facetorch.devices import usable_cores
 from facetorch.errors import FacetorchError
 
 S = TypeVar("S")
@@ -34,6 +35,7 @@ SLOT_BYTES = 64 << 20  # for one result's arrays; pages count only once written.
 LEAST_BYTES = 4096  # as do smaller arrays
 ALIGNMENT = 64
 MOST_RUN = 32
+WRITING_THREADS = 4  # they mostly wait for the disk
 
 _inherited: dict[str, Any] = {}  # in a worker: its `work` and `slots`
 
@@ -44,6 +46,10 @@ def map_in_threads(function: Callable[[S], T], items: Sequence[S], threads: int)
     runs = (items[start : start + size] for start in range(0, len(items), size))
     with ThreadPoolExecutor(threads) as pool:
         return list(chain.from_iterable(pool.map(lambda run: list(map(function, run)), runs)))
+
+
+def write_in_threads(write: Callable[[S], None], items: Sequence[S]) -> None:
+    map_in_threads(write, items, min(usable_cores(), WRITING_THREADS))
 
 
 def can_fork() -> bool:
