@@ -3,10 +3,20 @@
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+import torch
+
 from facetorch.devices import batch_size, even_size, full_precision, in_batches, thread_pool, usable_cores
 from facetorch.face import Batch, Faces
 
 B = TypeVar("B", bound=Batch)
+
+FACES_A_CORE = 16  # with fewer, cores mostly wait for Python's lock
+LEAST_FACES, MOST_FACES = 32, 1024
+
+
+def batch_faces(device: torch.device) -> int:
+    """How many faces a channel gets to describe at once."""
+    return min(max(FACES_A_CORE * usable_cores(), LEAST_FACES), MOST_FACES) if device.type == "cpu" else MOST_FACES
 
 
 @full_precision()

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from facetorch.face import Faces
+from facetorch.features.batches import batch_faces
 from facetorch.gallery.database import Database, StoredScan, Table, packed_groups, unpacked_groups
 from facetorch.gallery.frontal import frontal_settings, renormalized
 from facetorch.gallery.recipe import Setup
@@ -14,7 +15,7 @@ from facetorch.gallery.strangers import Tail, shared_directions
 from facetorch.gallery.templates import TemplateMaker, from_bytes, merged, rows_of, to_bytes
 from facetorch.methods.learned import LEARNED
 from facetorch.methods.method import Method
-from facetorch.methods.recognizer import BATCH_FACES, COHORT_SCANS, MIN_PEOPLE, Recognizer
+from facetorch.methods.recognizer import COHORT_SCANS, MIN_PEOPLE, Recognizer
 from facetorch.pipeline.runtime import Runtime
 from facetorch.storage.keys import code_versions, key
 
@@ -163,7 +164,7 @@ class Updater:
             yield batch, renormalized(database.faces(batch), self.runtime.device)
 
     def _batches(self, scans: Sequence[StoredScan], label: str) -> Iterator[Sequence[StoredScan]]:
-        size = BATCH_FACES[self.runtime.device.type]
+        size = batch_faces(self.runtime.device)
         with self.runtime.bar(label, len(scans), "scan") as bar:
             for start in range(0, len(scans), size):
                 yield scans[start : start + size]

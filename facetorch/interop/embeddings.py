@@ -14,10 +14,11 @@ from facetorch.datasets import Dataset, Record
 from facetorch.datasets.inputs import Data, records_of
 from facetorch.errors import FacetorchError
 from facetorch.evaluation.run import check_not_all_failed
+from facetorch.features.batches import batch_faces
 from facetorch.methods.channel import Channel
 from facetorch.methods.learned import LEARNED, LearnedChannel
 from facetorch.methods.method import Method
-from facetorch.methods.recognizer import BATCH_FACES, Recognizer
+from facetorch.methods.recognizer import Recognizer
 from facetorch.normalize import Normalize
 from facetorch.pipeline import Cache, Execution, Runtime
 from facetorch.pipeline.caching import describe_cached, features_key
@@ -92,7 +93,7 @@ class Embedder:
 
     def _unit_vectors(self, name: str, qualities: list[np.ndarray]) -> Iterator[np.ndarray]:
         """Each batch's lengths, which are the scans' qualities, are added to `qualities`."""
-        rows, size = range(len(self.scans)), BATCH_FACES[self.runtime.device.type]
+        rows, size = range(len(self.scans)), batch_faces(self.runtime.device)
         key = features_key(self.recognizer.channels[name], {})
         with self.runtime.bar(f"embed {name}", len(rows), "scan") as bar:
             for start in rows[::size]:

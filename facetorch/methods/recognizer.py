@@ -11,13 +11,12 @@ from facetorch.checks import checked
 from facetorch.devices import full_precision, in_batches, resolve_device
 from facetorch.errors import FacetorchError
 from facetorch.face import Faces, Features, numbered
-from facetorch.features.batches import joined
+from facetorch.features.batches import batch_faces, joined
 from facetorch.matching.fusion import fuse_fixed, impostor_statistics, t_normalize
 from facetorch.methods.channel import Channel, Fitted
 from facetorch.methods.method import Method
 from facetorch.methods.training import Subset, Training
 
-BATCH_FACES = {"cpu": 32, "cuda": 1024}
 COHORT_SCANS = 100  # the gallery scans whose impostor pairs give the fusion's statistics
 MIN_PEOPLE = 20  # whose pairs say enough about a channel
 
@@ -201,7 +200,7 @@ class Recognizer:
                 raise FacetorchError(f"{type(channel).__name__}.describe must return Features, a row for each face")
             return features
 
-        return joined(in_batches(describe, len(faces), BATCH_FACES[self.device.type]), len(faces))
+        return joined(in_batches(describe, len(faces), batch_faces(self.device)), len(faces))
 
     @torch.no_grad()
     @full_precision()

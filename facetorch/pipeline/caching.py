@@ -6,9 +6,9 @@ from contextlib import nullcontext
 from facetorch.devices import in_batches
 from facetorch.evaluation.split import Split
 from facetorch.face import Features, numbered
-from facetorch.features.batches import joined
+from facetorch.features.batches import batch_faces, joined
 from facetorch.methods.channel import Channel, Fitted
-from facetorch.methods.recognizer import BATCH_FACES, Recognizer, fit_order
+from facetorch.methods.recognizer import Recognizer, fit_order
 from facetorch.methods.training import Subset, Training
 from facetorch.pipeline.runtime import Runtime
 from facetorch.pipeline.stored import StoredScans
@@ -62,5 +62,5 @@ def describe_cached(
 
     describe = stored if recognizer.channels[name].store_features else computed
     with runtime.timing("describe"):
-        batches = in_batches(lambda part: describe(rows[part]), len(rows), BATCH_FACES[runtime.device.type])
+        batches = in_batches(lambda part: describe(rows[part]), len(rows), batch_faces(runtime.device))
         return joined(batches, len(rows))

@@ -10,8 +10,8 @@ import facetorch
 from facetorch.cli.main import main
 from facetorch.datasets import Auto
 from facetorch.evaluation.protocols import AllAgainstAll
+from facetorch.features import batches
 from facetorch.methods.learned import LEARNED, LearnedChannel
-from facetorch.methods.recognizer import BATCH_FACES
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def command(cache):
 
 
 def test_the_files_cosines_are_a_runs_scores(study, cache, command, tmp_path, monkeypatch, capsys):
-    monkeypatch.setitem(BATCH_FACES, "cpu", 4)
+    monkeypatch.setattr(batches, "MOST_FACES", 4)
     assert command(study, tmp_path / "new/faces.npz") == 0
     printed = capsys.readouterr()
     assert "Scans: 6. Failed: 1." in printed.out and "bob/1.ply" in printed.err

@@ -11,6 +11,7 @@ import torch
 import facetorch
 from facetorch import Faces, FacetorchError, Features, Gallery, Method, Recognizer
 from facetorch.datasets import Auto
+from facetorch.features import batches
 from facetorch.features.patches import Patches
 from facetorch.methods.channel import Training
 from facetorch.methods.gervei import TwoDPCA
@@ -18,7 +19,7 @@ from facetorch.methods.lattice import LATTICE, LatticeChannel
 from facetorch.methods.mian import MIAN, PatchChannel
 from facetorch.normalize import Normalize
 from facetorch.pipeline import load_faces
-from tests.gallery.toys import SMALL, TOY, ColorSketch, Sketch, faces_of
+from tests.gallery.toys import SMALL, TOY, ByParity, ColorSketch, Sketch, faces_of
 
 THREE = Method(a=Sketch(), colour=ColorSketch(), b=Sketch(stretch=0), weights={"colour": 0.5, "b": 2})
 FACES = faces_of(range(6))
@@ -116,6 +117,20 @@ def test_built_in_channels_fit_from_batches(channel, most):
     gallery = OnDisk(500)
     assert channel.fit(Training(gallery, FACES[:0], FACES.digest[:0]))
     assert (max(gallery.reads), sum(gallery.reads)) == (64, most)
+
+
+@pytest.mark.parametrize(("cores", "sizes"), [(1, [32] * 9 + [12]), (16, [256, 44])])
+def test_more_cores_describe_more_faces_at_once(cores, sizes, monkeypatch):
+    seen = []
+
+    class Counting(ByParity):
+        def describe(self, faces, fitted):
+            seen.append(len(faces))
+            return super().describe(faces, fitted)
+
+    monkeypatch.setattr(batches, "usable_cores", lambda: cores)
+    Recognizer(Method(shape=Counting()), "cpu").describe_channel("shape", FACES[[0] * 300])
+    assert seen == sizes
 
 
 def test_training_batches_go_person_by_person():
