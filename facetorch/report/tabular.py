@@ -31,20 +31,29 @@ Line = tuple[Piece, ...]
 
 def tabulars(table: "Table") -> list[str]:
     """The lines of the first layout that fits: a line a row; several lines a row; or the rates in several tabulars."""
-    rates = (len(table.header) - table.labels) // table.columns_each
     for letters in None, *LINE_LETTERS:
-        header, blocks = _header(table, letters), _blocks(table, letters)
-        padding_pt = 3 if letters else 4
-        if _width_pt(table, [*header, *(line for block in blocks for line in block)], padding_pt) <= PAGE_PT:
-            break
-    else:
-        if rates > 1:
-            middle = table.labels + (rates + 1) // 2 * table.columns_each
-            first, second = _part(table, table.labels, middle), _part(table, middle, len(table.header))
-            return [*tabulars(first), r"\par\medskip", *tabulars(replace(second, title=""))]
+        if _fits(table, letters):
+            return _tabular(table, letters)
+    if not _fits(_part(table, table.labels, table.labels + table.columns_each), LINE_LETTERS[-1]):
+        return _tabular(table, LINE_LETTERS[0])  # the names alone are too wide, so no split would help
+    rates = (len(table.header) - table.labels) // table.columns_each
+    middle = table.labels + (rates + 1) // 2 * table.columns_each
+    first, second = _part(table, table.labels, middle), _part(table, middle, len(table.header))
+    return [*tabulars(first), r"\par\medskip", *tabulars(replace(second, title=""))]
 
-    count = len(table.header)
-    lines = [rf"\noindent{{\small\setlength{{\tabcolsep}}{{{padding_pt}pt}}%"]
+
+def _fits(table: "Table", letters: int | None) -> bool:
+    lines = [*_header(table, letters), *(line for block in _blocks(table, letters) for line in block)]
+    return _width_pt(table, lines, _padding_pt(letters)) <= PAGE_PT
+
+
+def _padding_pt(letters: int | None) -> int:
+    return 3 if letters else 4
+
+
+def _tabular(table: "Table", letters: int | None) -> list[str]:
+    count, header, blocks = len(table.header), _header(table, letters), _blocks(table, letters)
+    lines = [rf"\noindent{{\small\setlength{{\tabcolsep}}{{{_padding_pt(letters)}pt}}%"]
     lines += [rf"\begin{{tabular}}{{@{{}}{'l' * table.labels}{'r' * (count - table.labels)}@{{}}}}", r"\toprule"]
     for words in textwrap.wrap(table.title, TITLE_LETTERS):
         lines.append(rf"\multicolumn{{{count}}}{{@{{}}l@{{}}}}{{\textbf{{{escape(words)}}}}} \\")
@@ -86,13 +95,13 @@ def _blocks(table: "Table", letters: int | None) -> list[list[Line]]:
 
 
 def _pieces(cell: "Cell", is_number: bool, letters: int | None) -> list[Piece]:
-    """One line if `letters` is None. Otherwise words are wrapped, and the aside goes below."""
+    """One line if `letters` is None. Otherwise names are wrapped, and the aside goes below."""
 
     def signed(latex: str) -> str:
         return re.sub(r"-(?=\d)", "$-$", latex) if is_number else latex
 
     pieces = []
-    for words in _wrap(cell.text, letters):
+    for words in _wrap(cell.text, None if is_number else letters):
         latex, width_pt = signed(escape(words)), SMALL_PT * width_em(words)
         pieces.append(Piece(rf"\textbf{{{latex}}}", BOLD * width_pt) if cell.best else Piece(latex, width_pt))
     if cell.mark:

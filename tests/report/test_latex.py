@@ -53,9 +53,15 @@ def test_tables_fit_an_article_and_lose_no_number(tmp_path, names):
         for groups in ["all"], ["all", "neutral"]:
             comparison = compare(*runs, labels=names, groups=groups, **options)
             tables += [comparison.table(), comparison.differences()]
-    messages, _ = compiled(tmp_path, *tables)
-    assert r"Overfull \hbox" not in messages
     for table in tables:
         given = " ".join(f"{cell.text} {cell.aside}" for row in table.rows for cell in row[table.labels :])
         bodies = " ".join(re.findall(r"midrule(.*?)bottomrule", as_latex(table), re.DOTALL))
         assert sorted(re.findall(r"\d+\.\d+", bodies)) == sorted(re.findall(r"\d+\.\d+", given))
+    messages, _ = compiled(tmp_path, *tables)  # which skips the rest without LaTeX
+    assert r"Overfull \hbox" not in messages
+
+
+def test_a_name_too_wide_for_the_page_does_not_break_the_table_up():
+    latex = as_latex(Table(["Run", "A", "B"], [[Cell("x" * 120 + " the seed 1"), Cell("1.0 ± 0.2"), Cell("3.0")]], 1))
+    assert latex.count(r"\begin{tabular}") == 1 and "the seed 1" in latex
+    assert re.search(r"1\.0.*0\.2 & 3\.0", latex)
