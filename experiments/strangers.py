@@ -129,10 +129,10 @@ def main() -> None:
     [path], overrides = split_words(args.words, 1)
     config = load_config(["method=learned", *overrides])
     work, settings = config.start(), frontal_settings(config.normalize) or config.normalize
-    embedder = TemplateMaker(LEARNED, {}, work.device)
+    maker = TemplateMaker(LEARNED, {}, work.device)
 
     def group(records: Sequence[Record]) -> Group:
-        templates = embedder.embed(load_faces(records, settings, work).faces)
+        templates = maker.embed(load_faces(records, settings, work).faces)
         return templates, numbered([record.subject for record in records])
 
     found, shared = measure(list(map(group, simulated_groups(args.heads))), group(config.dataset.records(path)))

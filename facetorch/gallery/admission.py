@@ -38,7 +38,7 @@ def admit(
     """For each item: its place, what became of it, and its row if it was stored."""
     items, subjects, guessed = zip(*scans, strict=True)
     _check_spellings(database, subjects)
-    method, embedder = updater.setup.method, updater.prepare(database)
+    method, maker = updater.setup.method, updater.prepare(database)
     roles = [item.role if isinstance(item, Record) else "" for item in items]
     unwanted = {"probe": "its role is probe"}
     if not method.learns:
@@ -52,7 +52,7 @@ def admit(
     people = set(owners.values())
     present = {(scan.digest, scan.train) for scan in database.scans}
     for batch in normalized([items[place] for place in wanted], updater.setup.normalize, updater.runtime):
-        templates = embedder.embed(batch.frontal)
+        templates = maker.embed(batch.frontal)
         for row, (at, report) in enumerate(zip(batch.places, batch.reports, strict=True)):
             place, reason, findings = wanted[at], report["reason"], findings_of(report)
             item, subject, train = items[place], subjects[place], roles[place] == "train"

@@ -211,7 +211,7 @@ class Gallery:
             return "calibrated on your own scans, unless the weights have changed (its method could not be loaded)"
         tails = updater.own_tails(database)
         if not tails:
-            return "calibrated as shipped, as your calibration was for other weights: run `facetorch calibrate` again"
+            return "calibrated as shipped, as the weights that you calibrated are missing or have changed"
         has_texture = "texture" in updater.own.recognizer.channels and any(scan.textured for scan in database.enrolled)
         if has_texture and "fused" not in tails:
             return "calibrated on your own scans for shape, and as shipped for shape and texture together"

@@ -21,7 +21,7 @@ MIXED = "these frames seem to show different people; give frames of one person"
 def decide_each(search: Search, items: Sequence[Item], query: Query) -> list[Identification]:
     results = {}
     for batch in normalized(items, search.updater.setup.normalize, search.updater.runtime):
-        found = search.distances(search.embedder.embed(batch.frontal))
+        found = search.distances(search.maker.embed(batch.frontal))
         found |= search.method_distances(batch.faces, query.subject)
         for row, (place, report) in enumerate(zip(batch.places, batch.reports, strict=True)):
             if report["reason"]:
@@ -40,7 +40,7 @@ def decide_together(search: Search, items: Sequence[Item], query: Query) -> Iden
         return decide_each(search, items, query)[0]
     frames, by_method, reports, notes = {}, {}, [], []
     for batch in normalized(items, search.updater.setup.normalize, search.updater.runtime):
-        templates, found = search.embedder.embed(batch.frontal), search.method_distances(batch.faces, query.subject)
+        templates, found = search.maker.embed(batch.frontal), search.method_distances(batch.faces, query.subject)
         for row, (place, report) in enumerate(zip(batch.places, batch.reports, strict=True)):
             if note := report["reason"] or scan_note(report):
                 notes.append(f"frame {place + 1}{' is left out' if report['reason'] else ''}: {note}")
@@ -54,7 +54,7 @@ def decide_together(search: Search, items: Sequence[Item], query: Query) -> Iden
         return Identification(path=path, status="failed", reason=warning, frames=0)
 
     templates = joined(list(frames.values()))
-    among = strangers().distances(templates, templates, search.embedder.texture_weight)["fused"]
+    among = strangers().distances(templates, templates, search.maker.texture_weight)["fused"]
     if len(frames) > 1 and (among.fill_diagonal_(torch.inf).amin(1) > STRANGER_DISTANCE).any():
         warning = joined_warnings(MIXED, warning)
     found = {name: values[0] for name, values in search.distances(merged(templates)).items()}

@@ -37,7 +37,7 @@ class Query(NamedTuple):
     top: int  # candidates
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Block:
     """Some of a gallery's people, on the device."""
 
@@ -45,6 +45,7 @@ class Block:
     templates: Templates
     features: dict[str, Features]  # of each of their scans, for another method than the learned one
     owners: Tensor  # of those scans, as places in `subjects`
+    searches: int = 0  # that have compared all of `features`
 
 
 class Search:
@@ -53,10 +54,10 @@ class Search:
     def __init__(
         self, database: Database, updater: Updater, earlier: "Search | None" = None, learned_only: bool = False
     ) -> None:
-        self.updater, self.embedder = updater, updater.embedder(database)
+        self.updater, self.maker = updater, updater.maker(database)
         self.recognizer = None if learned_only else updater.recognizer(database)
         self.own_tails = updater.own_tails(database)
-        made_by = self.embedder.key, self.recognizer and str(database.setting("fit"))
+        made_by = self.maker.key, self.recognizer and str(database.setting("fit"))
         kept = earlier._blocks if earlier else {}
         self._blocks: dict[Any, Block] = {}
         scans = defaultdict(list)
@@ -70,7 +71,7 @@ class Search:
         device = self.updater.runtime.device
         people, subjects, contents = zip(*database.templates(number), strict=True)
         templates = {name: part.to(device) for name, part in from_bytes(contents).items()}
-        features = self.recognizer.prepare_gallery(_features(database, scans)) if self.recognizer and scans else {}
+        features = _features(database, scans) if scans else {}
         places = {person: place for place, person in enumerate(people)}
         owners = torch.tensor([places[scan.person] for scan in scans], dtype=torch.int64, device="cpu")
         return Block(subjects, templates, features, owners)
@@ -81,7 +82,7 @@ class Search:
 
     def distances(self, probes: Templates) -> Distances:
         """The learned distances to everybody."""
-        weight = self.embedder.texture_weight
+        weight = self.maker.texture_weight
         parts = [strangers().distances(probes, block.templates, weight) for block in self._blocks.values()]
         return {name: torch.cat([part[name] for part in parts], 1) for name in parts[0]}
 
@@ -91,6 +92,10 @@ class Search:
             return {}
         probes, parts = self.recognizer.describe(faces), []
         for block in self._blocks.values():
+            if subject is None:
+                block.searches += 1
+                if block.searches == 2:  # a single one would not repay this
+                    block.features = self.recognizer.prepare_gallery(block.features)
             features, owners = block.features, block.owners
             if subject is not None:
                 rows = [row for row, owner in enumerate(owners.tolist()) if block.subjects[owner] == subject]

@@ -26,7 +26,7 @@ FIT_SCANS, TRAIN_SCANS = 256, 1000  # more teach a method little, so a larger ga
 GROWTH = 1.2
 
 
-def embedder_for(method: Method, device: torch.device, own_weights: bool) -> TemplateMaker:
+def _template_maker(method: Method, device: torch.device, own_weights: bool) -> TemplateMaker:
     """Of the channels that decide: those of `method` if it is the learned one, or else the shipped ones.
 
     With other weights than the shipped ones, it counts as the learned method only if `own_weights`.
@@ -47,8 +47,8 @@ class Updater:
     def __init__(self, setup: Setup, runtime: Runtime) -> None:
         self.setup, self.runtime = setup, runtime
         self.code = key(code_versions(setup.method))
-        self.own = embedder_for(setup.method, runtime.device, own_weights=True)
-        self._shipped = embedder_for(setup.method, runtime.device, own_weights=False)
+        self.own = _template_maker(setup.method, runtime.device, own_weights=True)
+        self._shipped = _template_maker(setup.method, runtime.device, own_weights=False)
 
     def own_tails(self, database: Database) -> dict[str, Tail]:
         """Those of the user's calibration, if it was made with the weights that are in use."""
@@ -57,15 +57,15 @@ class Updater:
             return {}
         return {name: Tail(**tail) for name, tail in calibration["tails"].items()}
 
-    def embedder(self, database: Database) -> TemplateMaker:
+    def maker(self, database: Database) -> TemplateMaker:
         """The shipped thresholds say nothing about other weights, so those decide only once they are calibrated."""
         return self.own if self.own_tails(database) else self._shipped
 
     def needs_features(self, database: Database) -> bool:
-        return self.embedder(database).recognizer.method is not self.setup.method
+        return self.maker(database).recognizer.method is not self.setup.method
 
     def is_current(self, database: Database) -> bool:
-        has_templates = database.setting("embedder") == self.embedder(database).key
+        has_templates = database.setting("embedder") == self.maker(database).key
         return has_templates and (not self.needs_features(database) or self._fit(database) is not None)
 
     def recognizer(self, database: Database) -> Recognizer | None:
@@ -82,21 +82,21 @@ class Updater:
 
     def prepare(self, database: Database) -> TemplateMaker:
         """Delete what was made with other weights, so that new embeddings can be added."""
-        embedder = self.embedder(database)
+        maker = self.maker(database)
         if database.setting("calibration") and not self.own_tails(database):
             log.warning("%s: its calibration was for other weights; run `facetorch calibrate` again", database.path)
             database.put_setting("calibration", None)
-        if database.setting("embedder") != embedder.key:
+        if database.setting("embedder") != maker.key:
             database.clear("embeddings", "templates")
-            database.put_setting("embedder", embedder.key)
-        return embedder
+            database.put_setting("embedder", maker.key)
+        return maker
 
     def update(self, database: Database, changed: Sequence[StoredScan] = ()) -> None:
         """Make whatever is missing, outgrown or of other code, and the templates of those whose scans `changed`."""
-        embedder, embedded = self.prepare(database), database.ids("embeddings")
+        maker, embedded = self.prepare(database), database.ids("embeddings")
         missing = [scan for scan in database.enrolled if scan.id not in embedded]
         for scans, faces in self._frontal_batches(database, missing):
-            templates = embedder.embed(faces)
+            templates = maker.embed(faces)
             for row, scan in enumerate(scans):
                 database.put("embeddings", scan.id, to_bytes(rows_of(templates, [row])))
                 if not templates["shape"].present[row]:

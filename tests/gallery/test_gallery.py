@@ -1,5 +1,6 @@
 import stat
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -8,8 +9,10 @@ from facetorch import FacetorchError, Method
 from facetorch.datasets import Auto
 from facetorch.gallery import Gallery, database, updating
 from facetorch.gallery.updating import Updater
+from facetorch.methods import mian
 from facetorch.methods.gervei import TwoDPCA
 from facetorch.methods.learned import LEARNED
+from facetorch.methods.mian import PatchChannel
 from facetorch.normalize import Normalize
 from tests.gallery.people import FRONTAL, add, contents, faces_of, found, gallery_of, names, scan_of, sql, stored
 from tests.gallery.toys import TOY, ByParity, ColorSketch, Sketch
@@ -39,6 +42,14 @@ def test_identifies_and_verifies(tmp_path, device):
     assert not gallery.verify("person 4", faces_of([3], 1))
     given = gallery.identify(faces_of([20], 1), threshold=100)[0]
     assert (given.subject, given.threshold_basis, given.error_rate) == (stranger.candidates[0].subject, "given", None)
+
+
+def test_features_are_prepared_only_for_repeated_searches_and_score_the_same(tmp_path, monkeypatch):
+    gallery, probe = gallery_of(tmp_path / "g", range(3), PatchChannel()), faces_of([1], 1)
+    monkeypatch.setattr(mian, "prepare_gallery", prepare := Mock(wraps=mian.prepare_gallery))
+    first = gallery.identify(probe)
+    assert gallery.verify("person 1", probe) == gallery.verify("person 1", probe) and not prepare.called
+    assert gallery.identify(probe) == gallery.identify(probe) == first and prepare.call_count == 1
 
 
 @pytest.mark.parametrize("method", [None, TwoDPCA(components=20)])

@@ -247,4 +247,4 @@ def test_other_weights_decide_only_once_they_are_calibrated(tmp_path, capsys):
     assert gallery.verify("person 0", faces_of([0], 1)).threshold_basis == "calibrated"
     assert main(["people", str(gallery.path)]) == 0
     for text in gallery.summary(), capsys.readouterr().out:
-        assert "thresholds are calibrated as shipped, as your calibration was for other weights" in text
+        assert "thresholds are calibrated as shipped, as the weights that you calibrated are missing" in text
