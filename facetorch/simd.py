@@ -41,9 +41,10 @@ def aligned(dtype: type, *shape: int) -> np.ndarray:
 
 
 class Vector(types.Type):
-    """LANES values of int32, float32 or float64, or the booleans from comparing floats.
+    """LANES values of int32, float32 or float64, or the booleans from comparing them.
 
-    `+`, `-`, `*`, `/`, `<`, `>`, `|`, `min` and `max` work lane by lane. Their second operand may be one number.
+    `+`, `-`, `*`, `<`, `<=`, `>`, `|`, `min`, `max` and, for floats, `/` work lane by lane. The second operand may be
+    one number, which is cast to the vector's type.
     """
 
     def __init__(self, dtype: types.Type) -> None:
@@ -72,6 +73,8 @@ def _operation(result: Callable[..., types.Type]) -> Callable[[Callable[..., Any
             return emit(builder, *values)
 
         def typed(context: Any, *kinds: types.Type) -> Any:
+            if any(isinstance(kind, types.Array) and kind.layout != "C" for kind in kinds):
+                return None  # which numba reports as an error
             return result(*kinds)(types.StarArgTuple.from_types(kinds)), generate
 
         typed.__name__ = emit.__name__
@@ -99,10 +102,13 @@ def _repeat(builder: ir.IRBuilder, value: ir.Value, lanes: int = LANES) -> ir.Va
     return _lanes(builder, [0] * lanes, builder.insert_element(ir.VectorType(value.type, 1)(None), value, _I32(0)))
 
 
+def _compare(builder: ir.IRBuilder, comparison: str, a: ir.Value, b: ir.Value) -> ir.Value:
+    return (builder.fcmp_ordered if _is_float(a) else builder.icmp_signed)(comparison, a, b)
+
+
 def _choose(builder: ir.IRBuilder, comparison: str, a: ir.Value, b: ir.Value) -> ir.Value:
     """`a` where the comparison holds, and elsewhere `b`, also in place of NaN."""
-    compare = builder.fcmp_ordered if _is_float(a) else builder.icmp_signed
-    return builder.select(compare(comparison, a, b), a, b)
+    return builder.select(_compare(builder, comparison, a, b), a, b)
 
 
 def _operator(function: Callable[..., Any], emit: Callable[..., ir.Value], dtype: types.Type | None = None) -> None:
@@ -128,8 +134,9 @@ _operator(operator.sub, lambda builder, a, b: builder.fsub(a, b) if _is_float(a)
 _operator(operator.mul, lambda builder, a, b: builder.fmul(a, b) if _is_float(a) else builder.mul(a, b))
 _operator(operator.truediv, ir.IRBuilder.fdiv)
 _operator(operator.or_, ir.IRBuilder.or_)
-_operator(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), types.boolean)
-_operator(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), types.boolean)
+_operator(operator.lt, lambda builder, a, b: _compare(builder, "<", a, b), types.boolean)
+_operator(operator.le, lambda builder, a, b: _compare(builder, "<=", a, b), types.boolean)
+_operator(operator.gt, lambda builder, a, b: _compare(builder, ">", a, b), types.boolean)
 _operator(min, lambda builder, a, b: _choose(builder, "<", a, b))
 _operator(max, lambda builder, a, b: _choose(builder, ">", a, b))
 
@@ -238,12 +245,6 @@ def in_range(builder: ir.IRBuilder, array: ir.Value, position: ir.Value, start: 
     address = builder.bitcast(builder.gep(array, [position]), ir.VectorType(_I32, WORD_BITS).as_pointer())
     start, count = (_repeat(builder, value, WORD_BITS) for value in (start, count))
     return builder.bitcast(builder.icmp_unsigned("<", builder.sub(builder.load(address, align=4), start), count), _I64)
-
-
-@_operation(lambda a, b: types.int64)
-def at_most(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
-    """Bit n is set where lane n of `a` is at most that of `b`."""
-    return builder.zext(builder.bitcast(builder.icmp_signed("<=", a, b), ir.IntType(LANES)), _I64)
 
 
 @_operation(lambda array, position, key: types.none)

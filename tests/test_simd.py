@@ -42,6 +42,11 @@ def test_vectors_of_two_types_do_not_mix():
         njit(lambda: simd.total(simd.full(np.float32(1)) + simd.full(np.int32(1))))()
 
 
+def test_an_array_in_another_order_is_refused():
+    with pytest.raises(TypingError):
+        njit(lambda array: simd.total(simd.load(array, 0)))(np.zeros((LANES, 2), np.float32).T)
+
+
 def test_fours_are_gathered_into_one_vector_for_each_of_their_elements():
     @njit
     def gather(array, places, out):

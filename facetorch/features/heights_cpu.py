@@ -17,8 +17,8 @@ from facetorch.simd import LANES, aligned
 COLUMN, ROW, DEPTH = range(3)
 
 
-class Search(NamedTuple):
-    """The state of one patch's nodes, [D] each."""
+class State(NamedTuple):
+    """Of the search from one patch's nodes, [D] each."""
 
     height: Array
     step: Array  # that led to the height
@@ -35,21 +35,22 @@ class Search(NamedTuple):
 
     @classmethod
     def empty(cls, nodes: int) -> Self:
-        floats, moving = aligned(F, 9, nodes), np.empty(nodes // LANES, np.int64)
+        floats, moving = aligned(F, cls._fields.index("cell"), nodes), np.empty(nodes // LANES, np.int64)
         return cls._make([*floats, aligned(np.int32, nodes), aligned(F, 3, nodes), moving])
 
 
 def heights(depth: Tensor, axes: Tensor, nodes: Tensor, lookups: int) -> Tensor:
     out = np.empty((*axes.shape[:2], nodes.shape[1]), F)
-    padded = np.pad(nodes.numpy(), ((0, 0), (0, -nodes.shape[1] % LANES)), "edge")
-    corners, search = aligned(F, *depth.shape[1:], 4), Search.empty(padded.shape[1])
-    for image, planes, result in zip(depth.contiguous().numpy(), axes.contiguous().numpy(), out, strict=True):
-        _face(image, planes, padded, lookups, corners, search, result)
+    padded = np.pad(nodes.contiguous().numpy(), ((0, 0), (0, -nodes.shape[1] % LANES)), "edge")
+    corners, state = aligned(F, *depth.shape[1:], 4), State.empty(padded.shape[1])
+    images, all_planes = (tensor.float().contiguous().numpy() for tensor in (depth, axes))
+    for image, planes, result in zip(images, all_planes, out, strict=True):
+        _face(image, planes, padded, lookups, corners, state, result)
     return torch.from_numpy(out)
 
 
 @kernel(_nrt=False, fastmath={"contract"})
-def _face(image: Array, planes: Array, nodes: Array, lookups: int, corners: Array, s: Search, out: Array) -> None:
+def _face(image: Array, planes: Array, nodes: Array, lookups: int, corners: Array, s: State, out: Array) -> None:
     _fill_corners(image, corners)
     for k, plane in enumerate(planes):
         count, normal = len(s.moving), plane[2]
@@ -78,7 +79,7 @@ def _fill_corners(image: Array, corners: Array) -> None:
 
 
 @bare_inline_jit
-def _start(at: int, plane: Array, nodes: Array, s: Search) -> None:
+def _start(at: int, plane: Array, nodes: Array, s: State) -> None:
     u, v = simd.load(nodes[0], at), simd.load(nodes[1], at)
     for axis in range(3):
         simd.store(s.start[axis], at, u * plane[0, axis] + plane[3, axis] + v * plane[1, axis])
@@ -90,12 +91,12 @@ def _start(at: int, plane: Array, nodes: Array, s: Search) -> None:
 
 
 @bare_inline_jit
-def _coordinate(axis: int, at: int, normal: Array, s: Search) -> simd.Vector:
+def _coordinate(axis: int, at: int, normal: Array, s: State) -> simd.Vector:
     return simd.load(s.start[axis], at) + simd.load(s.height, at) * normal[axis]
 
 
 @bare_inline_jit
-def _locate(at: int, normal: Array, corners: Array, s: Search) -> None:
+def _locate(at: int, normal: Array, corners: Array, s: State) -> None:
     rows, columns, _ = corners.shape
     column = min(max(_coordinate(COLUMN, at, normal, s), 0), columns - 1)  # in bounds even for NaN
     row = min(max(_coordinate(ROW, at, normal, s), 0), rows - 1)
@@ -106,7 +107,7 @@ def _locate(at: int, normal: Array, corners: Array, s: Search) -> None:
 
 
 @bare_inline_jit
-def _measure_gap(at: int, normal: Array, corners: Array, s: Search) -> None:
+def _measure_gap(at: int, normal: Array, corners: Array, s: State) -> None:
     a, b, c, d = simd.gather_fours(corners, s.cell, at)
     across, down = simd.load(s.across, at), simd.load(s.down, at)
     upper, lower = a + across * (b - a), c + across * (d - c)
@@ -114,7 +115,7 @@ def _measure_gap(at: int, normal: Array, corners: Array, s: Search) -> None:
 
 
 @bare_inline_jit
-def _advance(at: int, limits: Array, s: Search) -> None:
+def _advance(at: int, limits: Array, s: State) -> None:
     height, step, gap = simd.load(s.height, at), simd.load(s.step, at), simd.load(s.gap, at)
     secant = max((simd.load(s.last_gap, at) - gap) / step, LEAST_SLOPE)
     slope = simd.where(simd.absolute(step) > SETTLED_MM, secant, simd.load(s.slope, at))
@@ -131,7 +132,7 @@ def _advance(at: int, limits: Array, s: Search) -> None:
 
 
 @bare_inline_jit
-def _drop_settled(count: int, s: Search) -> int:
+def _drop_settled(count: int, s: State) -> int:
     """Of the first `count` in `s.moving`. It gives how many are left."""
     left = 0
     for at in s.moving[:count]:

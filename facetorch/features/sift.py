@@ -100,7 +100,7 @@ def _detect(faces: Faces, settings: Sift) -> tuple[Tensor, LevelKeypoints]:
     mask = faces.mask & faces.textured[:, None, None]
     slots = CANDIDATES * max(settings.count, Sift.model_fields["count"].default)
     keys = extrema(space, layout, mask, 0.5 * settings.contrast / LAYERS, slots)
-    if keys.is_cpu:  # most slots are empty, but a GPU would have to stop to say how many
+    if keys.is_cpu:  # drop the empty slots; on a GPU, counting them would synchronise
         keys = keys[:, : max(int(keys.any(0).sum()), settings.count)]
     keypoints = refine(space, layout, keys, settings.contrast, settings.edge_ratio)
     keypoints = replace(

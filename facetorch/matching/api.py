@@ -123,9 +123,8 @@ def _kernel_checks(probes: Tensor, gallery: Tensor, backend: Backend) -> bool:
 
 
 def _block(pair_sums: Callable[..., Tensor], a: Features, b: Features, best: int, penalty: float) -> Tensor:
-    if len(a) < len(b) and not is_prepared(
-        b
-    ):  # scores are symmetric, and a back end does its per-face work on the second side
+    # Scores are symmetric, and a back end does its per-face work on the second side.
+    if len(a) < len(b) and not is_prepared(b):
         return _block(pair_sums, b, a, best, penalty).T
     rows, columns = (side.counts if is_prepared(side) else side.mask.sum(1) for side in (a, b))
     found = torch.minimum(rows[:, None], columns).clamp(max=best)  # picks, [P, G]

@@ -199,7 +199,7 @@ def _count_up_to(values: ndarray, limit: int) -> int:
     """It reads whole vectors, so memory must go on to the next multiple of LANES."""
     count = 0
     for start in range(0, len(values), LANES):
-        count += simd.count_bits(simd.at_most(simd.load(values, start), simd.full(int32(limit))))
+        count += simd.count_bits(simd.to_bits(simd.load(values, start) <= limit))
     return count
 
 

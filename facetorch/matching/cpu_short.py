@@ -150,7 +150,7 @@ def _sort_into_panels(count: int, p: Projection, slots: ndarray, leads: ndarray,
     for n in range(count):
         key, rank = simd.full(p.keys[n]), -1
         for start in range(0, end, LANES):
-            rank += simd.count_bits(simd.at_most(simd.load(p.keys, start), key))
+            rank += simd.count_bits(simd.to_bits(simd.load(p.keys, start) <= key))
         slots[uint64(rank)], leads[uint64(rank)] = p.slots[n], p.halves[n, 0]
         for word in range(depth):
             words[uint32(rank) // LANES, word, uint32(rank) % LANES] = p.words[n, word]

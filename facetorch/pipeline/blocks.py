@@ -75,6 +75,7 @@ class BlockedDistances:
         pairs = sum(len(rows) * len(column) for (_, column), rows in missing.items())
         with self.runtime.bar(f"match {self.name}", pairs, "pair") as bar:
             for group in _groups(tiles, held_scans):
+                # All of the group's tiles at once, or fewer if memory runs out.
                 list(in_batches(partial(self._compute_rows, group, missing, bar), len(group), len(group)))
 
     def matrix(self, probes: Sequence[int], gallery: Sequence[int]) -> Tensor:
@@ -154,7 +155,8 @@ class BlockedDistances:
 
     def _compute_rows(self, group: list[Tile], missing: dict[Block, range], bar: tqdm, part: slice) -> None:
         """Hold the features of the row tiles `group[part]`, and stream columns past them. Blocks leave `missing`."""
-        tiles, held = group[part], dict[Tile, Features]()
+        tiles = group[part]
+        held: dict[Tile, Features] = {}
 
         def compare(block: Block, rows: range) -> Tensors:
             start = time.perf_counter()

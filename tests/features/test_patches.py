@@ -108,6 +108,12 @@ def test_one_lookup_measures_the_point_under_each_node(form):
         assert y_axis[0] == 0 < x_axis[0]
 
 
+def test_faces_in_float64_give_the_same_patches():
+    points = torch.tensor(XY_MM)
+    found = patches_at(replace(BUMPS, depth=BUMPS.depth.double()), points, Patches()).values
+    np.testing.assert_allclose(found, patches_at(BUMPS, points, Patches()).values, atol=1e-3)
+
+
 def test_the_default_patch_keeps_648_samples():
     features = patches_at(BUMPS, patch_points(BUMPS, Patches()), Patches())
     assert features.values.shape == (1, 300, 648)
