@@ -205,7 +205,7 @@ def absolute(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
 
 @_operation(lambda array, places, first: types.UniTuple(Vector(array.dtype), 4))
 def gather_fours(builder: ir.IRBuilder, array: ir.Value, places: ir.Value, first: ir.Value) -> ir.Value:
-    """Lane n of vector k is the element k past `places[first + n]`. It is quicker than a CPU's own four gathers."""
+    """Lane n of vector k is the element k past `places[first + n]`. One load gets each lane's four."""
     kind = ir.VectorType(array.type.pointee, 4).as_pointer()
     chosen = (builder.load(builder.gep(places, [builder.add(first, _I64(n))])) for n in range(LANES))
     fours = [builder.load(builder.bitcast(builder.gep(array, [place]), kind), align=4) for place in chosen]

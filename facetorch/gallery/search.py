@@ -96,10 +96,10 @@ class Search:
                 block.searches += 1
                 if block.searches == 2:  # a single one would not repay this
                     block.features = self.recognizer.prepare_gallery(block.features)
-            features, owners = block.features, block.owners
-            if subject is not None:
-                rows = [row for row, owner in enumerate(owners.tolist()) if block.subjects[owner] == subject]
-                features, owners = {name: part[rows] for name, part in features.items()}, owners[rows]
+                features, owners = block.features, block.owners
+            else:
+                rows = [row for row, owner in enumerate(block.owners.tolist()) if block.subjects[owner] == subject]
+                features, owners = {name: part[rows] for name, part in block.features.items()}, block.owners[rows]
             distances = self.recognizer.compare(probes, features)
             fused = self.recognizer.fuse(distances, probes, features).nan_to_num(math.inf)
             nearest = fused.new_full((len(faces), len(block.subjects)), math.inf)

@@ -148,7 +148,7 @@ def _sort_into_panels(count: int, p: Projection, slots: ndarray, leads: ndarray,
     for n in range(end):
         p.keys[n] = (p.halves[n, 0] if n < count else SPARE_LEAD - 1) << 16 | n
     for n in range(count):
-        key, rank = simd.full(p.keys[n]), -1
+        key, rank = p.keys[n], -1
         for start in range(0, end, LANES):
             rank += simd.count_bits(simd.to_bits(simd.load(p.keys, start) <= key))
         slots[uint64(rank)], leads[uint64(rank)] = p.slots[n], p.halves[n, 0]
